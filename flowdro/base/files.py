@@ -1,0 +1,59 @@
+"""Atomic writes and content hashes."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from flowdro.base.errors import InputError
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block ends without an error.
+
+    The scratch file lies beside `path`, because a rename is atomic only within one file system,
+    and keeps its suffix, from which many writers pick their format.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def make_writable(folder: Path, remedy: str) -> None:
+    """Create `folder` if need be, and prove that a file can be written in it."""
+    probe = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. {remedy}") from error
+
+
+def digest(path: Path) -> str:
+    """SHA-256 of a file's bytes, or of the names and bytes of the visible files in a folder."""
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    total = hashlib.sha256()
+    for member in sorted(path.rglob("[!.]*")):
+        if member.is_file():
+            total.update(os.fsencode(member.relative_to(path)) + digest(member).encode())
+    return total.hexdigest()

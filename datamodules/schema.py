@@ -1,0 +1,57 @@
+"""What a sample is: its shape, units, limits and labels. A saved flow carries its schema."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature of a table.
+
+    A numeric column moves, and its distance is counted in `std`. A categorical one is held as the
+    index of its value in `categories`, and never moves.
+    """
+
+    name: str
+    mean: float = 0.0
+    std: float = 1.0
+    categories: list[str] | None = None
+    frozen: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Describes the samples `x`, which are float32, and their labels `y`.
+
+    Attributes:
+        kind: An image has shape (channels, height, width), and a table row shape (columns,).
+        shape: The shape of one sample.
+        classes: The name of each class index, or None if the labels are real numbers.
+        bounds: The least and greatest value of any coordinate, if there are limits.
+        columns: For a table, its features in file order.
+        reading: Whatever a reader needs in order to read new files as it read the first.
+    """
+
+    kind: Literal["image", "table", "array"]
+    shape: tuple[int, ...]
+    classes: list[str] | None = None
+    bounds: tuple[float, float] | None = None
+    columns: list[Column] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The schema as JSON-ready values."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        bounds, columns = stored["bounds"], stored["columns"]
+        return cls(
+            kind=stored["kind"],
+            shape=tuple(stored["shape"]),
+            classes=stored["classes"],
+            bounds=None if bounds is None else (bounds[0], bounds[1]),
+            columns=None if columns is None else [Column(**column) for column in columns],
+            reading=stored["reading"],
+        )

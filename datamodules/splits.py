@@ -1,0 +1,52 @@
+"""The base of every datamodule here: three disjoint sets of samples and their schema."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from flowdro.datamodules.samples import Samples
+from flowdro.datamodules.schema import Schema
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Models and flows learn on `train`, are calibrated on `val` and are reported on `test`.
+
+    `notes` are sentences for the user on whatever reading changed or left out.
+    """
+
+    train: Samples
+    val: Samples
+    test: Samples
+    schema: Schema
+    notes: list[str] = field(default_factory=list)
+
+
+class SplitDataModule(LightningDataModule, ABC):
+    """A datamodule whose subclasses say only how to fetch (`prepare_data`) and `read` the data."""
+
+    splits: Splits
+
+    def __init__(self, batch_size: int = 256) -> None:
+        super().__init__()
+        self.batch_size = batch_size
+
+    @abstractmethod
+    def read(self) -> Splits:
+        """Load and split the data, after `prepare_data` has fetched it."""
+
+    def setup(self, stage: str | None = None) -> None:
+        if not hasattr(self, "splits"):
+            self.splits = self.read()
+
+    def train_dataloader(self) -> DataLoader[tuple[Tensor, Tensor]]:
+        return DataLoader(self.splits.train, self.batch_size, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[tuple[Tensor, Tensor]]:
+        return DataLoader(self.splits.val, self.batch_size)
+
+    def test_dataloader(self) -> DataLoader[tuple[Tensor, Tensor]]:
+        return DataLoader(self.splits.test, self.batch_size)

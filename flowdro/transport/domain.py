@@ -1,0 +1,85 @@
+"""Where samples may go, and how distance is counted."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Limits(NamedTuple):
+    """The least and greatest shift of each coordinate in a batch. Zero always lies between."""
+
+    low: Tensor
+    high: Tensor
+
+    def clamp(self, shift: Tensor) -> Tensor:
+        """The nearest allowed shift."""
+        return shift.clamp(self.low, self.high)
+
+    def free(self, shift: Tensor, direction: Tensor) -> Tensor:
+        """`direction` without the coordinates that press against a limit."""
+        blocked = torch.where(direction > 0, shift >= self.high, shift <= self.low)
+        return direction.masked_fill(blocked, 0)
+
+
+class Domain(nn.Module):
+    """The bounds of the data, its frozen coordinates, and its standard units (x − center) / scale.
+
+    Distances are counted in standard units, while models see the data's own. Each argument
+    broadcasts to `shape`, that of one sample.
+    """
+
+    center: Tensor
+    scale: Tensor
+    lower: Tensor
+    upper: Tensor
+    frozen: Tensor
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        *,
+        center: Tensor | float = 0.0,
+        scale: Tensor | float = 1.0,
+        lower: Tensor | float = -math.inf,
+        upper: Tensor | float = math.inf,
+        frozen: Tensor | bool = False,
+    ) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+        self.register_buffer("frozen", torch.as_tensor(frozen).expand(self.shape).clone())
+        for name, value in dict(center=center, scale=scale, lower=lower, upper=upper).items():
+            self.register_buffer(name, torch.as_tensor(value).float().expand(self.shape).clone())
+
+    @property
+    def bounded(self) -> bool:
+        """Whether no sample can move arbitrarily far."""
+        return bool((self.frozen | (self.upper - self.lower).isfinite()).all())
+
+    def standardise(self, x: Tensor) -> Tensor:
+        """Samples in standard units."""
+        return (x - self.center) / self.scale
+
+    def move(self, x: Tensor, shift: Tensor) -> Tensor:
+        """Samples displaced by `shift`, as far as the bounds allow."""
+        moved = torch.addcmul(x, shift, self.scale).clamp(self.lower, self.upper)
+        return torch.where(self.frozen, x, moved)
+
+    def shift(self, x: Tensor, moved: Tensor) -> Tensor:
+        """The shift that takes `x` to `moved`."""
+        return (moved - x) / self.scale
+
+    def cost(self, x: Tensor, moved: Tensor) -> Tensor:
+        """Squared distance of each sample from where it was, shape (n,).
+
+        Its mean is the cost of one coupling, so it bounds W₂² from above.
+        """
+        return self.shift(x, moved).flatten(1).square().sum(dim=1)
+
+    def limits(self, x: Tensor) -> Limits:
+        """How far each coordinate of `x` may be shifted."""
+        low = self.shift(x, self.lower).clamp(max=0)
+        high = self.shift(x, self.upper).clamp(min=0)
+        return Limits(low.masked_fill(self.frozen, 0), high.masked_fill(self.frozen, 0))

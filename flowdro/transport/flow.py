@@ -1,0 +1,113 @@
+"""A flow: blocks in sequence, and the way from samples to their states and back."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from flowdro.transport.block import Block
+from flowdro.transport.domain import Domain
+from flowdro.transport.spaces import Space
+
+
+class Labels(nn.Module):
+    """Turns labels into a field's input: one-hot classes, or standardised real values.
+
+    With a `width` of 0 the flow is unconditioned, and the labels are never read.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int, *, classes: bool) -> None:
+        super().__init__()
+        self.width, self.classes = width, classes
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+
+    def forward(self, y: Tensor) -> Tensor:
+        if not self.width:
+            return self.mean.expand(len(y), 0)
+        if self.classes:
+            return F.one_hot(y.view(-1).long(), self.width).float()
+        return (y.reshape(len(y), -1) - self.mean) / self.std
+
+    def adapt(self, y: Tensor) -> None:
+        """Take the mean and spread of real labels from a batch."""
+        if self.width and not self.classes:
+            std, mean = torch.std_mean(y.reshape(len(y), -1).float(), dim=0, correction=0)
+            self.mean, self.std = mean, std.where(std > 0, 1)
+
+
+class Flow(nn.Module):
+    """The map T: encode, pass through each block, scale the offset by `stretch`, decode, clamp.
+
+    `stretch` is 1 in training. Calibration sets it so that unseen data moves by the radius.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    stretch: Tensor
+
+    def __init__(
+        self, domain: Domain, space: Space, labels: Labels, blocks: Sequence[Block]
+    ) -> None:
+        super().__init__()
+        self.domain, self.space, self.labels = domain, space, labels
+        self.blocks = nn.ModuleList(blocks)
+        self.register_buffer("mean", torch.zeros(space.shape))
+        self.register_buffer("spread", torch.ones(space.shape))
+        self.register_buffer("stretch", torch.tensor(1.0))
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        """T(x)."""
+        state = self.encode(x)
+        return self.place(x, state, self.stretch * self.offset(state, y))
+
+    def trajectory(self, x: Tensor, y: Tensor) -> Tensor:
+        """`x`, then its place after each substep of each block: (1 + blocks · substeps, n, ...)."""
+        state = self.encode(x)
+        later = (self.place(x, state, self.stretch * offset) for offset in self._path(state, y))
+        return torch.stack([x, *later])
+
+    def encode(self, x: Tensor) -> Tensor:
+        """The state from which each sample starts."""
+        return self.space.encode(self.domain.standardise(x))
+
+    def offset(self, state: Tensor, y: Tensor) -> Tensor:
+        """How far all the blocks together carry each state."""
+        return [torch.zeros_like(state), *self._path(state, y)][-1]
+
+    def advance(self, index: int, state: Tensor, offset: Tensor, y: Tensor) -> list[Tensor]:
+        """The offsets after each substep of one block, from the offset on entering it."""
+        start = (state - self.mean) / self.spread
+        return self.blocks[index](start, offset, self.labels(y), self.spread)
+
+    def place(self, x: Tensor, state: Tensor, offset: Tensor) -> Tensor:
+        """Where each sample lands when its state moves by `offset`."""
+        return self.domain.move(x, self.space.shift(self.domain.standardise(x), state, offset))
+
+    @torch.no_grad()
+    def adapt(self, x: Tensor, y: Tensor, distance: float) -> None:
+        """Scale the fields' inputs and outputs to a batch of data and to a block's likely distance.
+
+        Every field then works with numbers near 1, so one learning rate suits any units and radius.
+        """
+        self.labels.adapt(y)
+        std, self.mean = torch.std_mean(self.encode(x), dim=0, correction=0)
+        typical = std.square().mean().sqrt()
+        size = self.domain.standardise(x).var(dim=0, correction=0).sum().sqrt()
+        if not (typical > 0 and size > 0):
+            typical, size = torch.ones_like(typical), size.new_tensor(std.numel() ** 0.5)
+        # The floor keeps a nearly constant coordinate, such as a border pixel, from being blown up.
+        self.spread = std.clamp(min=typical)
+        for block in self.blocks:
+            block.speed = distance * typical / size
+
+    def _path(self, state: Tensor, y: Tensor) -> Iterator[Tensor]:
+        offset = torch.zeros_like(state)
+        for index in range(len(self.blocks)):
+            offsets = self.advance(index, state, offset, y)
+            yield from offsets
+            offset = offsets[-1]

@@ -1,0 +1,92 @@
+"""Per-sample losses. Outputs have shape (n, ...), and every result has shape (n,)."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+LossFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+class Loss(ABC):
+    """A loss, with what attacks and reports need to know about it."""
+
+    @abstractmethod
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor: ...
+
+    def score(self, output: Tensor, y: Tensor) -> Tensor:
+        """An increasing function of the loss that keeps its gradient where the loss is flat."""
+        return self(output, y)
+
+    def smoothed(self, output: Tensor, y: Tensor, temperature: float) -> Tensor:
+        """The loss with its flat part tilted, so that every sample has a gradient.
+
+        It is the loss itself at temperature 1.
+        """
+        return self(output, y)
+
+
+class ClassLoss(Loss):
+    """A classifier's loss. The output is a logit for each class, or one logit for class 1."""
+
+    def predict(self, output: Tensor) -> Tensor:
+        """The predicted class."""
+        return _logits(output).argmax(dim=1)
+
+    def margin(self, output: Tensor, y: Tensor) -> Tensor:
+        """The best wrong logit less the true one: positive when the prediction is wrong."""
+        return _rivals(output, y).amax(dim=1)
+
+
+class CrossEntropy(ClassLoss):
+    """softplus(s), where s = log Σ exp(wrong logit − true logit). One logit makes it binary."""
+
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor:
+        return F.softplus(self.score(output, y))
+
+    def score(self, output: Tensor, y: Tensor) -> Tensor:
+        return _rivals(output, y).logsumexp(dim=1)
+
+    def smoothed(self, output: Tensor, y: Tensor, temperature: float) -> Tensor:
+        return F.softplus(self.score(output, y), beta=1 / temperature)
+
+
+class RegressionLoss(Loss):
+    """The mean over a sample's outputs of |output − y| to some power."""
+
+    def __init__(self, power: int) -> None:
+        self.power = power
+
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor:
+        return residual(output, y).abs().pow(self.power).mean(dim=1)
+
+
+class OwnLoss(Loss):
+    """The user's function of (output, y)."""
+
+    def __init__(self, function: LossFunction) -> None:
+        self.function = function
+
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor:
+        return self.function(output, y)
+
+
+class OwnClassLoss(OwnLoss, ClassLoss):
+    """The user's function of (output, y), where the output is logits."""
+
+
+def residual(output: Tensor, y: Tensor) -> Tensor:
+    """output − y, shape (n, outputs). Flattening keeps (n, 1) − (n,) from becoming (n, n)."""
+    return output.reshape(len(output), -1) - y.reshape(len(y), -1)
+
+
+def _logits(output: Tensor) -> Tensor:
+    logits = output.reshape(len(output), -1)
+    return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+
+def _rivals(output: Tensor, y: Tensor) -> Tensor:
+    logits, true = _logits(output), y.long().view(-1, 1)
+    return (logits - logits.gather(1, true)).scatter(1, true, -math.inf)

@@ -1,0 +1,52 @@
+"""The thing under attack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from flowdro.base.errors import RunError
+from flowdro.transport.domain import Domain
+from flowdro.transport.losses import Loss
+
+
+@dataclass(frozen=True)
+class Target:
+    """A frozen model in evaluation mode, its loss, and the domain of its inputs."""
+
+    model: nn.Module
+    loss: Loss
+    domain: Domain
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model and the domain are."""
+        return self.domain.scale.device
+
+    def output(self, x: Tensor) -> Tensor:
+        """The model's output in float32, whatever precision it ran in."""
+        # A model may normalise its input in place, which must not reach the caller's samples.
+        return self.model(x.clone()).float()
+
+    def slope(
+        self, x: Tensor, shift: Tensor, height: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The output at `x` moved by `shift`, and the gradient of `height(output)` in the shift.
+
+        Raises:
+            RunError: If either is not finite. An attack that went on would stall, and the model
+                would look robust.
+        """
+        with torch.enable_grad():
+            moved = self.domain.move(x, shift).requires_grad_()
+            output = self.output(moved)
+            (gradient,) = torch.autograd.grad(height(output).sum(), moved)
+        gradient = gradient.masked_fill(self.domain.frozen, 0) * self.domain.scale
+        if not (gradient.sum() + output.detach().sum()).isfinite():
+            raise RunError(
+                "the model's output or gradient is not finite on moved data, so no attack on it "
+                "can be trusted. If it is defined only on a range (a log or a square root, say), "
+                "give that range as the bounds."
+            )
+        return output.detach(), gradient

@@ -1,1 +1,20 @@
 """Data sets, and readers for the files of users."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowdro.datamodules.cifar10 import CIFAR10DataModule
+    from flowdro.datamodules.digits import DigitsDataModule
+    from flowdro.datamodules.mnist import MNISTDataModule
+
+__all__ = ["CIFAR10DataModule", "DigitsDataModule", "MNISTDataModule"]
+
+# Checking a config imports this package, and must not wait for torch.
+_HOMES = {"CIFAR10DataModule": "cifar10", "DigitsDataModule": "digits", "MNISTDataModule": "mnist"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

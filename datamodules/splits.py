@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import numpy as np
+import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from flowdro.datamodules.samples import Samples
+from flowdro.base import places
+from flowdro.datamodules.samples import Samples, TensorSamples
 from flowdro.datamodules.schema import Schema
 
 
@@ -25,13 +29,31 @@ class Splits:
     notes: list[str] = field(default_factory=list)
 
 
+def shuffled(count: int, seed: int) -> Tensor:
+    """A permutation that depends on `seed` alone: NumPy never changes `RandomState`'s stream."""
+    return torch.from_numpy(np.random.RandomState(seed % 2**32).permutation(count))
+
+
+def hold_out(x: Tensor, y: Tensor, count: int) -> tuple[TensorSamples, TensorSamples]:
+    """The rest, and `count` samples drawn at random: the same ones in every run."""
+    order = shuffled(len(x), seed=0)
+    rest, held = order[count:].sort().values, order[:count].sort().values
+    return TensorSamples(x[rest], y[rest]), TensorSamples(x[held], y[held])
+
+
 class SplitDataModule(LightningDataModule, ABC):
-    """A datamodule whose subclasses say only how to fetch (`prepare_data`) and `read` the data."""
+    """A datamodule whose subclasses say only how to fetch (`prepare_data`) and `read` the data.
+
+    Args:
+        batch_size: Of the three loaders.
+        data_dir: Where files are kept: by default `$FLOWDRO_DATA`, else the user's cache folder.
+    """
 
     splits: Splits
 
-    def __init__(self, batch_size: int = 256) -> None:
+    def __init__(self, batch_size: int = 256, data_dir: str | Path | None = None) -> None:
         super().__init__()
+        self.data_dir = places.data_dir(data_dir)
         self.batch_size = batch_size
 
     @abstractmethod

@@ -3,9 +3,9 @@
 import hashlib
 import http.client
 import shutil
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.request import urlopen
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import atomic_path, make_writable
@@ -47,8 +47,7 @@ def download(urls: Sequence[str], path: Path, md5: str) -> None:
 
 def _fetch(url: str, path: Path, md5: str) -> None:
     with atomic_path(path) as partial:
-        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as reply:
-            with partial.open("wb") as file:
-                shutil.copyfileobj(reply, file)
+        with urlopen(url, timeout=TIMEOUT_SECONDS) as reply, partial.open("wb") as file:
+            shutil.copyfileobj(reply, file)
         if not is_intact(partial, md5):
             raise OSError("the file served has the wrong checksum")

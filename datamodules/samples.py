@@ -1,6 +1,7 @@
 """Labelled samples that are fetched a batch at a time, from memory or from disk."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -8,6 +9,10 @@ from torch.utils.data import Dataset
 
 # Tensors up to this size live on the accelerator, so that fetching a batch costs no transfer.
 DEVICE_LIMIT_BYTES = 1 << 30
+# A split up to this size is read into memory. A larger one is streamed from disk.
+MEMORY_LIMIT_BYTES = 1 << 30
+# How much a pass over a data set holds at a time.
+CHUNK_BYTES = 1 << 24
 
 
 class Samples(Dataset[tuple[Tensor, Tensor]], ABC):
@@ -33,6 +38,26 @@ class Samples(Dataset[tuple[Tensor, Tensor]], ABC):
         """A view of some of the samples."""
         return _Subset(self, indices.to(self.device))
 
+    def stored(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Like `batch`, but pixels that are stored as uint8 stay so."""
+        return self.batch(indices)
+
+    def chunks(self) -> Iterator[Tensor]:
+        """All indices in order, as runs whose samples fit in memory with ease."""
+        count = max(CHUNK_BYTES // self[0][0].nbytes, 1)
+        return iter(torch.arange(len(self), device=self.device).split(count))
+
+    def loaded(self) -> "Samples":
+        """The same samples, in memory of their own if they fit."""
+        first, _ = self.stored(torch.tensor([0]))
+        if first.nbytes * len(self) > MEMORY_LIMIT_BYTES:
+            return self
+        x, labels = first.new_empty(len(self), *first.shape[1:]), []
+        for indices in self.chunks():
+            x[indices], y = self.stored(indices)
+            labels.append(y)
+        return TensorSamples(x, torch.cat(labels))
+
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         if not -len(self) <= index < len(self):
             raise IndexError(index)
@@ -50,8 +75,13 @@ class TensorSamples(Samples):
         return len(self.x)
 
     def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.x[indices]
-        return x / 255 if x.dtype == torch.uint8 else x.float(), self.y[indices]
+        return as_float(self.x[indices]), self.y[indices]
+
+    def stored(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return self.x[indices], self.y[indices]
+
+    def loaded(self) -> Samples:
+        return self
 
     @property
     def device(self) -> torch.device:
@@ -61,6 +91,23 @@ class TensorSamples(Samples):
         if self.x.nbytes > DEVICE_LIMIT_BYTES:
             return self
         return TensorSamples(self.x.to(device), self.y.to(device))
+
+
+class StreamedSamples(Samples):
+    """Samples whose labels are in memory, and whose inputs `read` fetches by index."""
+
+    def __init__(self, read: Callable[[Tensor], Tensor], y: Tensor) -> None:
+        self.read, self.y = read, y
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        x, y = self.stored(indices)
+        return as_float(x), y
+
+    def stored(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return self.read(indices), self.y[indices]
 
 
 class _Subset(Samples):
@@ -73,9 +120,17 @@ class _Subset(Samples):
     def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         return self.whole.batch(self.indices[indices])
 
+    def stored(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return self.whole.stored(self.indices[indices])
+
     @property
     def device(self) -> torch.device:
         return self.whole.device
 
     def to(self, device: torch.device) -> Samples:
         return self.whole.to(device).subset(self.indices)
+
+
+def as_float(x: Tensor) -> Tensor:
+    """`x` as float32, with uint8 pixels scaled to [0, 1]."""
+    return x / 255 if x.dtype == torch.uint8 else x.float()

@@ -1,0 +1,101 @@
+"""Loads a weights file into a model: all of it, or not at all."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from flowdro.base.errors import InputError
+from flowdro.models.checkpoints import read_tensors
+
+_REMEDY = "Check that --model and --model_args build the network that was saved."
+
+_Tensors = dict[str, Tensor]
+
+
+def load_weights(model: nn.Module, path: Path) -> None:
+    """Fill every parameter and buffer of `model` from the one part of the file that fits it.
+
+    That part may lie under any prefix, such as `state_dict.model.` or `module.`.
+    """
+    state = model.state_dict(keep_vars=True)
+    if not state:
+        raise InputError(f"the model has no parameters to load from {path}. Leave out --weights.")
+    stored = {_uncompiled(name): tensor for name, tensor in read_tensors(path).items()}
+    names = _inner_names(state)
+    wanted = {names[name]: tensor for name, tensor in state.items()}
+    parts = {prefix: _completed(part, wanted) for prefix, part in _parts(stored, wanted).items()}
+    fitting = {prefix: part for prefix, part in parts.items() if not _misfits(part, wanted)}
+    if not fitting:
+        raise InputError(
+            f"{path} does not fit the model: {'; '.join(_nearest(parts, wanted))}. {_REMEDY}"
+        )
+    chosen, *others = fitting.values()
+    if not all(torch.equal(chosen[name], other[name]) for other in others for name in chosen):
+        raise InputError(
+            f"{path} holds different weights that all fit the model, under "
+            f"{_some(repr(prefix) for prefix in fitting)}. Save the ones you mean on their own, "
+            "or load them in your factory and leave out --weights."
+        )
+    if broken := [name for name, tensor in chosen.items() if tensor.isnan().any()]:
+        raise InputError(f"{path} has NaN in {_some(broken)}. Use an earlier checkpoint.")
+    # Updating the model's own dict keeps the version marks by which modules read it.
+    state.update({name: chosen[names[name]] for name in state})
+    model.load_state_dict(state)
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
+def _inner_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name without the prefix that all share, which wrappers around the model add."""
+    plain = {name: _uncompiled(name).split(".") for name in names}
+    shared = len(os.path.commonprefix([words[:-1] for words in plain.values()]))
+    return {name: ".".join(words[shared:]) for name, words in plain.items()}
+
+
+def _parts(stored: _Tensors, wanted: _Tensors) -> dict[str, _Tensors]:
+    """The file's tensors under each prefix where one of the wanted names occurs."""
+    parts: dict[str, _Tensors] = defaultdict(dict)
+    for name, tensor in stored.items():
+        for start in [0, *(place + 1 for place, mark in enumerate(name) if mark == ".")]:
+            parts[name[:start]][name[start:]] = tensor
+    found = {prefix: part for prefix, part in parts.items() if part.keys() & wanted.keys()}
+    return found or {"": stored}
+
+
+def _completed(part: _Tensors, wanted: _Tensors) -> _Tensors:
+    """`part`, with what files may leave out: the twins of tied weights, and batch counters."""
+    by_identity = {id(wanted[name]): tensor for name, tensor in part.items() if name in wanted}
+    twins = {name: by_identity[id(own)] for name, own in wanted.items() if id(own) in by_identity}
+    counters = {name: own for name, own in wanted.items() if name.endswith("num_batches_tracked")}
+    return counters | twins | part
+
+
+def _misfits(part: _Tensors, wanted: _Tensors) -> list[str]:
+    """Each way in which `part` differs from what the model holds."""
+    reshaped = [
+        f"{name} is {tuple(part[name].shape)} in the file and {tuple(own.shape)} in the model"
+        for name, own in wanted.items()
+        if name in part and not nn.parameter.is_lazy(own) and part[name].shape != own.shape
+    ]
+    faults = {
+        "the file lacks ": [name for name in wanted if name not in part],
+        # A deeper network's file holds all the names and shapes of a shallower one.
+        "the model lacks ": [name for name in part if name not in wanted],
+        "": reshaped,
+    }
+    return [opening + _some(names) for opening, names in faults.items() if names]
+
+
+def _nearest(parts: dict[str, _Tensors], wanted: _Tensors) -> list[str]:
+    return _misfits(max(parts.values(), key=lambda part: len(part.keys() & wanted.keys())), wanted)
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:3]) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")

@@ -1,0 +1,161 @@
+"""DP-SGD against Opacus: seconds for one replication of the same training run.
+
+    python benchmarks/dpsgd_speed.py [--cases adult mlp2 mlp1] [--repeats 3]
+
+Both sides train the same network from the same weights on the same records in memory, with Poisson
+lots, for the same number of steps. Opacus runs in both its modes, and the faster one counts. It is
+fed by direct indexing from lots drawn in advance, which spares it the cost of its own DataLoader,
+and its set-up is not timed. Ours is timed with its sampling and its set-up. The errors show that
+both did the same work.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from opacus import PrivacyEngine
+from torch import nn
+from torch.utils.data import DataLoader
+
+from flowdro.datamodules.adult import AdultDataModule
+from flowdro.datamodules.mnist import MNISTDataModule
+from flowdro.datamodules.samples import TensorSamples
+from flowdro.datamodules.splits import SplitDataModule
+from flowdro.privacy import dpsgd
+from flowdro.privacy.losses import LOSSES
+from flowdro.privacy.mechanism import SampledGaussian
+from flowdro.privacy.metrics import error_rate, outputs
+from flowdro.privacy.networks import linear_stack
+
+CLIP, NOISE, LEARNING_RATE = 1.0, 1.0, 0.1
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@dataclass(frozen=True)
+class Case:
+    data: type[SplitDataModule]
+    hidden: tuple[int, ...]
+    lot_sizes: tuple[int, ...]
+    steps: int
+    replications: tuple[int, ...] = (1,)
+
+
+CASES = {
+    "adult": Case(AdultDataModule, (), (8, 64, 512), 1000, (1, 10)),
+    "mlp2": Case(MNISTDataModule, (128, 64), (32, 256), 215),
+    "mlp1": Case(MNISTDataModule, (1000,), (32, 256), 60),
+}
+
+
+def timed(work: Callable[[], object]) -> float:
+    # On one CPU thread, the process's own time is its wall time less what other programs took.
+    alone = DEVICE.type == "cpu" and torch.get_num_threads() == 1
+    clock = time.process_time if alone else time.perf_counter
+    synchronize = torch.cuda.synchronize if DEVICE.type == "cuda" else lambda: None
+    synchronize()
+    start = clock()
+    work()
+    synchronize()
+    return clock() - start
+
+
+def ours(model: nn.Module, data: TensorSamples, run: SampledGaussian, copies: int) -> float:
+    models = [model, *(copy.deepcopy(model) for _ in range(copies - 1))]
+    seconds = timed(
+        lambda: dpsgd.train(
+            models,
+            data,
+            run,
+            loss=LOSSES["cross-entropy"],
+            clip=CLIP,
+            learning_rate=LEARNING_RATE,
+            optimizer="sgd",
+            rng=np.random.default_rng(0),
+        )
+    )
+    return seconds / copies
+
+
+def opacus(model: nn.Module, data: TensorSamples, run: SampledGaussian, mode: str) -> float:
+    binary = model[-1].out_features == 1
+    criterion = nn.BCEWithLogitsLoss() if binary else nn.CrossEntropyLoss()
+    labels = data.y[:, None].float() if binary else data.y
+    private, optimizer, *rest = PrivacyEngine().make_private(
+        module=model,
+        optimizer=torch.optim.SGD(model.parameters(), LEARNING_RATE),
+        criterion=criterion,
+        data_loader=DataLoader(data, run.lot_size),
+        noise_multiplier=NOISE,
+        max_grad_norm=CLIP,
+        grad_sample_mode=mode,
+    )
+    criterion = rest[0] if mode == "ghost" else criterion
+    optimizer.expected_batch_size = run.lot_size
+    members, present = run.draw(run.steps, np.random.default_rng(0))
+    lots = [torch.from_numpy(row[mask]).to(DEVICE) for row, mask in zip(members, present, strict=True)]
+
+    def work() -> None:
+        for lot in filter(len, lots):
+            optimizer.zero_grad()
+            criterion(private(data.x.index_select(0, lot)), labels[lot]).backward()
+            optimizer.step()
+
+    return timed(work)
+
+
+def compare(name: str, case: Case, repeats: int) -> None:
+    splits = case.data().read()
+    x, y = splits.train.batch(torch.arange(len(splits.train)))
+    data = TensorSamples(x.flatten(1).to(DEVICE), y.to(DEVICE))
+    torch.manual_seed(0)
+    start = linear_stack(data.x.shape[1], int(y.max()) + 1, case.hidden).to(DEVICE)
+    for lot_size in case.lot_sizes:
+        run = SampledGaussian(len(data), lot_size, case.steps, NOISE, "poisson")
+        # Storing per-sample gradients is hopeless on a large layer, so a short run picks the mode.
+        short = SampledGaussian(len(data), lot_size, 2 if case.hidden else 200, NOISE, "poisson")
+        modes = {
+            mode: min(opacus(copy.deepcopy(start), data, short, mode) for _ in range(2))
+            for mode in ("hooks", "ghost")
+        }
+        mode = min(modes, key=modes.__getitem__)
+        seconds: dict[int, list[float]] = {copies: [] for copies in (0, *case.replications)}
+        models = {}
+        for _ in range(repeats):
+            for copies in seconds:
+                model = models[copies] = copy.deepcopy(start)
+                taken = ours(model, data, run, copies) if copies else opacus(model, data, run, mode)
+                seconds[copies].append(taken)
+        error = {c: error_rate(*outputs(model, splits.val)) for c, model in models.items()}
+        for copies in case.replications:
+            ratios = [peer / own for peer, own in zip(seconds[0], seconds[copies], strict=True)]
+            print(
+                f"| {name} | {lot_size} | {case.steps} | {copies} "
+                f"| {statistics.median(seconds[0]):.2f} ({mode}) "
+                f"| {statistics.median(seconds[copies]):.3f} "
+                f"| {statistics.median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f}) "
+                f"| {error[0]:.3f} / {error[copies]:.3f} |",
+                flush=True,
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(f"{DEVICE}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    print("| network | lot | steps | batched | Opacus, s | ours, s | speed-up | errors |")
+    print("| --- " * 8 + "|")
+    for name in options.cases:
+        compare(name, CASES[name], options.repeats)
+
+
+if __name__ == "__main__":
+    main()

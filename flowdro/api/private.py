@@ -1,0 +1,121 @@
+"""`flowdro.private_fit`: one differentially private training run."""
+
+import copy
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from flowdro.api.accounting import noise_multiplier as least_noise
+from flowdro.base.checks import check_choice, check_positive
+from flowdro.base.errors import InputError
+from flowdro.datamodules.adapt import as_samples
+from flowdro.privacy import accounting, dpsgd
+from flowdro.privacy.clipping import check_private
+from flowdro.privacy.losses import PerSampleLoss, as_loss
+from flowdro.privacy.mechanism import SampledGaussian, steps_in
+from flowdro.privacy.optimizers import OPTIMIZERS
+from flowdro.privacy.preflight import check_fit
+from flowdro.privacy.tasks.training import seeded
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What was proved about a run: it is (epsilon, delta)-private between such `neighbours`."""
+
+    epsilon: float
+    delta: float
+    accountant: str
+    neighbours: str
+    n: int
+    lot_size: int
+    steps: int
+    noise_multiplier: float
+    sampling: str
+
+    @classmethod
+    def of(cls, run: SampledGaussian, delta: float) -> "Guarantee":
+        """The guarantee of `run` at this δ."""
+        bound = accounting.spent(run, delta)
+        return cls(bound.epsilon, delta, bound.accountant, run.scheme.neighbours, **asdict(run))
+
+
+@dataclass(frozen=True)
+class PrivateFit:
+    """A trained `model`, in eval mode, and its `privacy`. Calling this calls the model."""
+
+    model: nn.Module
+    privacy: Guarantee
+
+    def __call__(self, x: torch.Tensor) -> Any:
+        return self.model(x)
+
+
+def private_fit(
+    model: nn.Module,
+    data: Any,
+    *,
+    delta: float,
+    epochs: float,
+    lot_size: int,
+    epsilon: float | None = None,
+    noise_multiplier: float | None = None,
+    learning_rate: float = 0.1,
+    clip: float = 1.0,
+    optimizer: str = "sgd",
+    sampling: str = "poisson",
+    loss: str | PerSampleLoss = "cross-entropy",
+) -> PrivateFit:
+    """Train a copy of `model` by DP-SGD, on the model's device and from its present weights.
+
+    Lots and noise come from the operating system's entropy and are stored nowhere. There is no
+    seed, because whoever knew it could subtract the noise. The generator is still not a
+    cryptographically secure one.
+
+    Args:
+        model: Any network without batch norm. Its present weights must not depend on `data`.
+        data: A pair of tensors (x, y), a Dataset, a DataLoader or a LightningDataModule.
+        delta: The δ of the guarantee. Keep it well below 1/n.
+        epochs: Stands for epochs · round(n / lot_size) steps.
+        lot_size: The size of a lot, or with Poisson lots its expected size.
+        epsilon: The budget, for which the least noise is found. Give this or `noise_multiplier`.
+        noise_multiplier: σ, for which ε is then computed.
+        learning_rate: The step size.
+        clip: The largest norm of one sample's gradient.
+        optimizer: `"sgd"` or `"adam"`.
+        sampling: `"poisson"` or `"fixed"`.
+        loss: `"cross-entropy"`, `"hinge"`, or `loss(output, y)` of shape (n,).
+    """
+    check_positive(clip=clip, learning_rate=learning_rate)
+    check_choice("optimizer", optimizer, OPTIMIZERS)
+    check_private(model)
+    samples, objective = as_samples(data, "train"), as_loss(loss)
+    n = len(samples)
+    steps = steps_in(epochs, n, lot_size)
+    if noise_multiplier is None and epsilon is not None:
+        noise_multiplier = least_noise(
+            n=n, lot_size=lot_size, steps=steps, epsilon=epsilon, delta=delta, sampling=sampling
+        )
+    elif noise_multiplier is not None and epsilon is None:
+        accounting.warn_of_large_delta(delta, n)
+    else:
+        raise InputError("give either epsilon or noise_multiplier, and not both.")
+    run = SampledGaussian(n, lot_size, steps, noise_multiplier, sampling)
+
+    trained, rng = copy.deepcopy(model), np.random.default_rng()
+    trained.zero_grad()
+    with seeded(rng, next(trained.parameters()).device):
+        check_fit(trained, samples, objective)
+        dpsgd.train(
+            [trained.train()],
+            samples,
+            run,
+            loss=objective,
+            clip=clip,
+            learning_rate=learning_rate,
+            optimizer=optimizer,
+            rng=rng,
+        )
+    return PrivateFit(trained.eval(), Guarantee.of(run, delta))

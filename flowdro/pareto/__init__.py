@@ -1,0 +1,1 @@
+"""Search spaces, Pareto fronts, and the searches that find them."""

@@ -1,0 +1,102 @@
+"""Our search, which spends no trial on learning ε: that is known before any training."""
+
+import itertools
+from functools import cached_property
+
+import numpy as np
+
+from flowdro.base.errors import InputError
+from flowdro.pareto.acquisition import NORMAL_NODES, expected_gain
+from flowdro.pareto.dominance import open_boxes
+from flowdro.pareto.maximize import ranked
+from flowdro.pareto.objectives import on_axes
+from flowdro.pareto.screen import Screen
+from flowdro.pareto.searches.base import Problem
+from flowdro.pareto.searches.bayesian import BayesianSearch, Evidence
+from flowdro.pareto.space import Array
+from flowdro.pareto.surrogate import Surrogate
+from flowdro.pareto.warp import Warp
+
+# The best candidates have their ε computed exactly, until one keeps this share of the next one's gain.
+FINALISTS, GOOD_ENOUGH = 3, 0.9
+
+
+class ExactSearch(BayesianSearch):
+    """Maximises the expected hypervolume gain, with ε from its oracle and a GP for the error alone.
+
+    Error falls with ε above all, so the GP gets ε as an input and learns the rest as a correction.
+    The gain is measured against the GP's estimate of each trial, and not against lucky draws.
+    """
+
+    initial = 6
+
+    def __init__(self, problem: Problem, budget: int, seed: int = 0) -> None:
+        super().__init__(problem, budget, seed)
+        if problem.known is None:
+            raise InputError("the exact search needs a privacy oracle of its own. Use nehvi.")
+        self._screen = Screen(self.space, self.objectives[0], problem.known)
+
+    def explore(self, count: int, rng: np.random.Generator) -> Array:
+        """Random points, with ε spread evenly over what is both reachable and of interest."""
+        points = rng.random((256, len(self.space)))
+        costs = self._screen.estimate(points)
+        low, high = self._span
+        target = low + (high - low) * (count % self.initial + 0.5) / self.initial
+        return points[np.argsort(np.abs(costs - target), kind="stable")]
+
+    def exploit(self, evidence: Evidence, rng: np.random.Generator) -> Array:
+        first, *others = self.objectives
+        screen = self._screen
+        screen.refine(evidence.points[evidence.usable], evidence.values[evidence.usable, 0])
+        costs = np.where(
+            evidence.usable, first.to_latent(evidence.values[:, 0]), screen.estimate(evidence.points)
+        )
+        features = self._features(evidence.points, costs)
+        warps = [Warp(column) for column in on_axes(others, evidence.values[:, 1:]).T]
+        surrogates = [Surrogate(features, warp.targets) for warp in warps]
+
+        def outcomes(points: Array, costs: Array, nodes: Array) -> list[Array]:
+            features = self._features(points, costs)
+            columns = [first.to_axis(first.from_latent(costs))[:, None]]
+            for objective, warp, surrogate in zip(others, warps, surrogates, strict=True):
+                mean, std = surrogate.predict(features)
+                possible = warp.undo(mean[:, None] + std[:, None] * nodes)
+                columns.append(np.maximum(possible, objective.least))
+            return columns
+
+        points, costs = evidence.points[evidence.usable], costs[evidence.usable]
+        if len(evidence.pending):
+            expected = screen.estimate(evidence.pending)
+            for surrogate in surrogates:
+                surrogate.believe(self._features(evidence.pending, expected))
+            points, costs = np.vstack([points, evidence.pending]), np.hstack([costs, expected])
+        boxes = open_boxes(np.hstack(outcomes(points, costs, np.zeros(1))), self.reference)
+
+        def gain(points: Array, costs: Array) -> Array:
+            # While nothing is expected to reach the box, a smaller ε is the way towards it.
+            return expected_gain(outcomes(points, costs, NORMAL_NODES), boxes) - 1e-15 * costs
+
+        candidates = ranked(lambda at: gain(at, screen.estimate(at)), evidence.optimal, rng)
+        best, most = candidates[:0], -np.inf
+        for point, _ in itertools.islice(self.new(candidates), FINALISTS):
+            if most >= GOOD_ENOUGH * gain(point[None], screen.estimate(point[None]))[0]:
+                break
+            at, cost = screen.measure(point[None])
+            if len(at) and (worth := gain(at, cost)[0]) > most:
+                best, most = at, worth
+        return np.vstack([best, candidates])
+
+    def _features(self, points: Array, costs: Array) -> Array:
+        low, high = self._span
+        # Far beyond the reference, ε spans many decades that say nothing about the front.
+        position = np.arcsinh((costs - (low + high) / 2) / (high - low))
+        return np.column_stack([self.space.features(points), 0.5 + position])
+
+    @cached_property
+    def _span(self) -> tuple[float, float]:
+        """The range of the known objective that matters, on its latent scale."""
+        first, table = self.objectives[0], self._screen.table
+        low, high = table.min(), min(table.max(), first.to_latent(np.array(first.reference)).item())
+        if first.transform == "log":
+            low = max(low, np.log(first.floor))
+        return (low, high) if low < high else (low, low + 1)

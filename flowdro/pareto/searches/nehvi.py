@@ -1,0 +1,93 @@
+"""botorch's qLogNEHVI (Daulton et al., 2021; Ament et al., 2023)."""
+
+import warnings
+
+import numpy as np
+import torch
+from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
+from botorch.acquisition.multi_objective.objective import GenericMCMultiOutputObjective
+from botorch.generation import gen_candidates_scipy
+from botorch.models import ModelListGP
+from botorch.sampling import SobolQMCNormalSampler
+from torch import Tensor
+
+from flowdro.pareto.objectives import Objective
+from flowdro.pareto.searches.bayesian import BayesianSearch, Evidence
+from flowdro.pareto.space import Array, Categorical
+from flowdro.pareto.surrogate import Surrogate
+
+POSTERIOR_SAMPLES = 64
+RAW_POINTS, RESTARTS = 512, 8
+
+
+class NEHVISearch(BayesianSearch):
+    """One GP for each transformed objective, and the noisy expected hypervolume improvement."""
+
+    initial = 10
+
+    def exploit(self, evidence: Evidence, rng: np.random.Generator) -> Array:
+        def inputs(points: Array) -> Tensor:
+            return torch.from_numpy(self.space.features(points))
+
+        features = self.space.features(evidence.points)
+        models = [
+            Surrogate(features, objective.to_latent(column)).model
+            for objective, column in zip(self.objectives, evidence.values.T, strict=True)
+        ]
+        with warnings.catch_warnings(), torch.enable_grad():
+            warnings.simplefilter("ignore")
+            acquisition = qLogNoisyExpectedHypervolumeImprovement(
+                ModelListGP(*models),
+                ref_point=(-self.reference).tolist(),
+                X_baseline=inputs(evidence.points[evidence.usable]),
+                X_pending=inputs(evidence.pending) if len(evidence.pending) else None,
+                sampler=SobolQMCNormalSampler(torch.Size([POSTERIOR_SAMPLES])),
+                objective=GenericMCMultiOutputObjective(self._to_maximise),
+                prune_baseline=True,
+            )
+
+            @torch.no_grad()
+            def by_worth(points: Array) -> Array:
+                worth = torch.cat([acquisition(x) for x in inputs(points)[:, None].split(64)])
+                return points[worth.argsort(descending=True, stable=True).numpy()]
+
+            raw = by_worth(rng.random((RAW_POINTS, len(self.space))))
+            starts = inputs(raw[:RESTARTS])
+            axes, columns = self._ordered_axes()
+            # Gradient ascent moves the ordered axes, and each start keeps its categories.
+            lower, upper = starts[:, None].clone(), starts[:, None].clone()
+            lower[..., columns], upper[..., columns] = 0, 1
+            climbed, _ = gen_candidates_scipy(
+                starts[:, None],
+                lambda x: acquisition(x.clamp(lower, upper)),
+                lower_bounds=0.0,
+                upper_bounds=1.0,
+                options={"maxiter": 30},
+                use_parallel_mode=False,
+            )
+        refined = raw[:RESTARTS].copy()
+        refined[:, axes] = climbed.detach()[:, 0, columns].numpy()
+        return np.vstack([by_worth(np.vstack([refined, raw[:RESTARTS]])), raw[RESTARTS:]])
+
+    def _ordered_axes(self) -> tuple[list[int], list[int]]:
+        """Where the real and integer axes are: in a point, and among its features."""
+        axes, columns, column = [], [], 0
+        for index, axis in enumerate(self.space.axes.values()):
+            if isinstance(axis, Categorical):
+                column += len(axis.choices)
+            else:
+                axes.append(index)
+                columns.append(column)
+                column += 1
+        return axes, columns
+
+    def _to_maximise(self, samples: Tensor, X: Tensor | None = None) -> Tensor:  # noqa: N803
+        columns = zip(self.objectives, samples.unbind(dim=-1), strict=True)
+        return -torch.stack([_latent_to_axis(*column) for column in columns], dim=-1)
+
+
+def _latent_to_axis(objective: Objective, latent: Tensor) -> Tensor:
+    """`to_axis(from_latent(latent))`, in a form that autograd can follow."""
+    if objective.transform == "log":
+        return (latent / np.log(10)).clamp(min=np.log10(objective.floor))
+    return latent.sigmoid() if objective.transform == "logit" else latent

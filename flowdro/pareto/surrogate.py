@@ -1,0 +1,82 @@
+"""Gaussian processes with a Matérn-5/2 kernel, fitted by botorch."""
+
+import warnings
+
+import numpy as np
+import torch
+from botorch.exceptions import ModelFittingError
+from botorch.models import SingleTaskGP
+from botorch.models.utils.gpytorch_modules import get_covar_module_with_dim_scaled_prior
+from botorch.optim.fit import fit_gpytorch_mll_scipy
+from gpytorch.kernels import ScaleKernel
+from gpytorch.mlls import ExactMarginalLogLikelihood
+from gpytorch.priors import LogNormalPrior
+from torch import Tensor
+
+from flowdro.pareto.space import Array
+
+# A step of the fit is cubic in the points, and this many fix a few length scales well enough.
+FIT_POINTS = 96
+FIT_OPTIONS = {"maxiter": 40, "ftol": 1e-4}
+
+
+class Surrogate:
+    """A GP of one objective. It is small and in float64, so it stays on the CPU.
+
+    Attributes:
+        model: The botorch model, which holds every observation.
+    """
+
+    def __init__(self, features: Array, targets: Array) -> None:
+        x, y = torch.from_numpy(features), torch.from_numpy(targets)[:, None]
+        kernel = ScaleKernel(
+            get_covar_module_with_dim_scaled_prior(x.shape[1], use_rbf_kernel=False),
+            outputscale_prior=LogNormalPrior(0.5, 1.0),
+        )
+        with warnings.catch_warnings(), torch.enable_grad():
+            warnings.simplefilter("ignore")
+            self.model = SingleTaskGP(x, y, covar_module=kernel)
+            self._x, self._y = x, self.model.train_targets
+            some = torch.linspace(0, len(x) - 1, min(len(x), FIT_POINTS)).round().long()
+            self.model.set_train_data(x[some], self._y[some], strict=False)
+            likelihood = ExactMarginalLogLikelihood(self.model.likelihood, self.model)
+            fit = fit_gpytorch_mll_scipy(likelihood, options=FIT_OPTIONS)
+        if not np.isfinite(fit.fval):
+            raise ModelFittingError(f"the marginal likelihood is {fit.fval}")
+        self.model.set_train_data(self._x, self._y, strict=False)
+        self.model.eval().requires_grad_(False)
+        self._offset = self.model.outcome_transform.means.item()
+        self._scale = self.model.outcome_transform.stdvs.item()
+        self._factorise()
+
+    def predict(self, features: Array) -> tuple[Array, Array]:
+        """The mean and standard deviation of the noiseless objective, each of shape (n,)."""
+        mean, variance = self._standardised(torch.from_numpy(features))
+        return self._offset + self._scale * mean.numpy(), self._scale * variance.sqrt().numpy()
+
+    def observe(self, features: Array, targets: Array) -> None:
+        """Condition on the fitted data and on these, in place of any earlier additions."""
+        standardised = torch.from_numpy((targets - self._offset) / self._scale)
+        self._x = torch.cat([self.model.train_inputs[0], torch.from_numpy(features)])
+        self._y = torch.cat([self.model.train_targets, standardised])
+        self._factorise()
+
+    def believe(self, features: Array) -> None:
+        """Take the prediction at these points as observed, as a stand-in for pending trials."""
+        x = torch.from_numpy(features)
+        self._x, self._y = torch.cat([self._x, x]), torch.cat([self._y, self._standardised(x)[0]])
+        self._factorise()
+
+    def _factorise(self) -> None:
+        gram = self.model.covar_module.forward(self._x, self._x)
+        gram.diagonal().add_(self.model.likelihood.noise)
+        self._cholesky = torch.linalg.cholesky(gram)
+        residual = self._y - self.model.mean_module.constant
+        self._weights = torch.cholesky_solve(residual[:, None], self._cholesky)[:, 0]
+
+    def _standardised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        # botorch's posterior would build the covariance between thousands of candidates.
+        cross = self.model.covar_module.forward(self._x, x)
+        explained = torch.linalg.solve_triangular(self._cholesky, cross, upper=False)
+        variance = self.model.covar_module.outputscale - explained.square().sum(dim=0)
+        return self.model.mean_module.constant + self._weights @ cross, variance.clamp(min=1e-12)

@@ -1,0 +1,73 @@
+"""The record of one evaluation, and the running of one."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from flowdro.base.errors import InputError
+from flowdro.pareto.objectives import Objective
+from flowdro.pareto.space import Settings
+
+Oracle = Callable[[Settings], Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Some settings, and what became of them.
+
+    Attributes:
+        number: Counts from 0, in the order of proposal.
+        settings: The value on each axis.
+        values: The value of each objective, by name.
+        seconds: How long the evaluation took.
+        status: `pending` until it is evaluated, then `ok` or `failed`.
+        note: Why it failed, or what went wrong while it was being proposed.
+    """
+
+    number: int
+    settings: Settings
+    values: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    status: Literal["pending", "ok", "failed"] = "pending"
+    note: str = ""
+
+    def ended(self, values: Mapping[str, float], seconds: float = 0.0) -> "Trial":
+        """This trial with its results."""
+        return replace(self, values=dict(values), seconds=seconds, status="ok")
+
+    def failed(self, reason: str, seconds: float = 0.0) -> "Trial":
+        """This trial as one that gave no result."""
+        note = "; ".join(filter(None, [self.note, reason]))
+        return replace(self, values={}, seconds=seconds, status="failed", note=note)
+
+
+def evaluated(trial: Trial, oracle: Oracle, objectives: Sequence[Objective]) -> Trial:
+    """Run a pending trial. An exception or an unusable value makes it a failed one."""
+    start = time.perf_counter()
+    try:
+        found = oracle(dict(trial.settings))
+    except Exception as error:
+        return trial.failed(f"{type(error).__name__}: {error}", time.perf_counter() - start)
+    if not isinstance(found, Mapping):
+        raise InputError(f"the oracle gave {found!r}. Return a dict with each objective by name.")
+    return checked(trial.ended(found, time.perf_counter() - start), objectives)
+
+
+def checked(trial: Trial, objectives: Sequence[Objective]) -> Trial:
+    """`trial` with one plain number for each objective, or failed if a value cannot be used.
+
+    An objective named `seconds` is the trial's own running time, unless it is among the values.
+    """
+    if trial.status != "ok":
+        return trial
+    found = {"seconds": trial.seconds, **trial.values}
+    try:
+        values = {objective.name: float(found[objective.name]) for objective in objectives}
+    except (KeyError, TypeError, ValueError):
+        names = ", ".join(objective.name for objective in objectives)
+        raise InputError(
+            f"trial {trial.number} gave {trial.values}. Return one number for each of: {names}."
+        ) from None
+    fault = next(filter(None, (o.fault(values[o.name]) for o in objectives)), None)
+    return trial.failed(fault, trial.seconds) if fault else trial.ended(values, trial.seconds)

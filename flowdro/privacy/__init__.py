@@ -1,0 +1,1 @@
+"""Differential privacy: accounting, DP-SGD and the sparse vector technique."""

@@ -1,0 +1,1 @@
+"""Private algorithms with hyperparameters, each with its privacy and its error oracle."""

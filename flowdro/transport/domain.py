@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from flowdro.base.errors import InputError
+
 
 class Limits(NamedTuple):
     """The least and greatest shift of each coordinate in a batch. Zero always lies between."""
@@ -57,6 +59,23 @@ class Domain(nn.Module):
     def bounded(self) -> bool:
         """Whether no sample can move arbitrarily far."""
         return bool((self.frozen | (self.upper - self.lower).isfinite()).all())
+
+    def check(self, x: Tensor) -> None:
+        """Refuse a batch of another shape, or one that lies outside by more than rounding."""
+        if x.shape[1:] != self.shape:
+            raise InputError(
+                f"the data has shape {tuple(x.shape)}, but a batch of samples of shape "
+                f"{self.shape} is needed. One sample alone needs a first axis too."
+            )
+        if not x.isfinite().all():
+            raise InputError("the data holds NaN or infinite values. Fill or drop them.")
+        outside = torch.maximum(self.lower - x, x - self.upper) > 1e-5 * self.scale + 1e-6 * x.abs()
+        if (outside & ~self.frozen).any():
+            raise InputError(
+                f"the data runs from {x.min():.4g} to {x.max():.4g}, outside the bounds "
+                f"[{self.lower.min():.4g}, {self.upper.max():.4g}], and clamping it would count as "
+                "an attack. Give the data's true bounds, or move its normalisation into the model."
+            )
 
     def standardise(self, x: Tensor) -> Tensor:
         """Samples in standard units."""

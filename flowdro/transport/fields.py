@@ -7,6 +7,7 @@ Both start at zero, so an untrained block is the identity.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -45,6 +46,8 @@ class Field(nn.Module):
 class MLPField(Field):
     """d-width-…-width-d, on the flattened state."""
 
+    default_width = 256
+
     def __init__(
         self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
     ) -> None:
@@ -67,6 +70,8 @@ class ConvField(Field):
     Convolutions c-w-w-2w, then transposed convolutions 2w-w-w-c, with kernels 3-3-3-3-4-3 and
     strides 1-2-1-1-2-1.
     """
+
+    default_width = 32
 
     def __init__(
         self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
@@ -104,7 +109,4 @@ def _zeroed(layer: nn.Module) -> nn.Module:
     return layer
 
 
-FIELDS: dict[str, Callable[[Sequence[int], int, int, str, bool], Field]] = {
-    "mlp": MLPField,
-    "conv": ConvField,
-}
+FIELDS: dict[str, Any] = {"mlp": MLPField, "conv": ConvField}

@@ -1,14 +1,22 @@
 """A flow: blocks in sequence, and the way from samples to their states and back."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from flowdro.transport.block import Block
+from flowdro.transport.config import FlowConfig
 from flowdro.transport.domain import Domain
+from flowdro.transport.fields import FIELDS
+from flowdro.transport.losses import ClassLoss
+from flowdro.transport.solver import Solver
 from flowdro.transport.spaces import Space
+from flowdro.transport.target import Target
 
 
 class Labels(nn.Module):
@@ -40,6 +48,13 @@ class Labels(nn.Module):
             self.mean, self.std = mean, std.where(std > 0, 1)
 
 
+def labels_for(target: Target, x: Tensor, y: Tensor) -> Labels:
+    """The conditioning that suits a target, given a batch of its data."""
+    if isinstance(target.loss, ClassLoss):
+        return Labels(max(target.output(x)[0].numel(), 2), classes=True)
+    return Labels(y[0].numel(), classes=False)
+
+
 class Flow(nn.Module):
     """The map T: encode, pass through each block, scale the offset by `stretch`, decode, clamp.
 
@@ -50,12 +65,15 @@ class Flow(nn.Module):
     spread: Tensor
     stretch: Tensor
 
-    def __init__(
-        self, domain: Domain, space: Space, labels: Labels, blocks: Sequence[Block]
-    ) -> None:
+    def __init__(self, config: FlowConfig, domain: Domain, space: Space, labels: Labels) -> None:
         super().__init__()
         self.domain, self.space, self.labels = domain, space, labels
-        self.blocks = nn.ModuleList(blocks)
+        self.config = config = _settled(config, domain, space)
+        solver = Solver(config.solver, config.substeps, config.adjoint)
+        build = partial(FIELDS[config.field], space.shape, labels.width, config.width)
+        self.blocks = nn.ModuleList(
+            Block(build(config.activation, config.gated), solver) for _ in range(config.blocks)
+        )
         self.register_buffer("mean", torch.zeros(space.shape))
         self.register_buffer("spread", torch.ones(space.shape))
         self.register_buffer("stretch", torch.tensor(1.0))
@@ -75,9 +93,9 @@ class Flow(nn.Module):
         """The state from which each sample starts."""
         return self.space.encode(self.domain.standardise(x))
 
-    def offset(self, state: Tensor, y: Tensor) -> Tensor:
-        """How far all the blocks together carry each state."""
-        return [torch.zeros_like(state), *self._path(state, y)][-1]
+    def offset(self, state: Tensor, y: Tensor, blocks: int | None = None) -> Tensor:
+        """How far the first `blocks` blocks, by default all, carry each state."""
+        return [torch.zeros_like(state), *self._path(state, y, blocks)][-1]
 
     def advance(self, index: int, state: Tensor, offset: Tensor, y: Tensor) -> list[Tensor]:
         """The offsets after each substep of one block, from the offset on entering it."""
@@ -89,8 +107,8 @@ class Flow(nn.Module):
         return self.domain.move(x, self.space.shift(self.domain.standardise(x), state, offset))
 
     @torch.no_grad()
-    def adapt(self, x: Tensor, y: Tensor, distance: float) -> None:
-        """Scale the fields' inputs and outputs to a batch of data and to a block's likely distance.
+    def adapt(self, x: Tensor, y: Tensor, distances: Sequence[float]) -> None:
+        """Scale the fields' inputs and outputs to some data and to each block's likely distance.
 
         Every field then works with numbers near 1, so one learning rate suits any units and radius.
         """
@@ -102,12 +120,20 @@ class Flow(nn.Module):
             typical, size = torch.ones_like(typical), size.new_tensor(std.numel() ** 0.5)
         # The floor keeps a nearly constant coordinate, such as a border pixel, from being blown up.
         self.spread = std.clamp(min=typical)
-        for block in self.blocks:
+        for block, distance in zip(self.blocks, distances, strict=True):
             block.speed = distance * typical / size
 
-    def _path(self, state: Tensor, y: Tensor) -> Iterator[Tensor]:
+    def _path(self, state: Tensor, y: Tensor, blocks: int | None = None) -> Iterator[Tensor]:
         offset = torch.zeros_like(state)
-        for index in range(len(self.blocks)):
+        for index in range(len(self.blocks))[:blocks]:
             offsets = self.advance(index, state, offset, y)
             yield from offsets
             offset = offsets[-1]
+
+
+def _settled(config: FlowConfig, domain: Domain, space: Space) -> FlowConfig:
+    """`config` with the field and its width decided, so that a saved flow outlives the defaults."""
+    if config.field == "auto":
+        large_image = len(space.shape) == 3 and math.prod(domain.shape) > 1024
+        config = replace(config, field="conv" if large_image else "mlp")
+    return replace(config, width=config.width or FIELDS[config.field].default_width)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor
 
+from flowdro.base.errors import InputError
+
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -80,6 +82,17 @@ class OwnClassLoss(OwnLoss, ClassLoss):
 def residual(output: Tensor, y: Tensor) -> Tensor:
     """output − y, shape (n, outputs). Flattening keeps (n, 1) − (n,) from becoming (n, n)."""
     return output.reshape(len(output), -1) - y.reshape(len(y), -1)
+
+
+def check_classes(y: Tensor, classes: int) -> None:
+    """Refuse labels that are not one class index, from 0 to `classes` − 1, for each sample."""
+    wrong = (y < 0) | (y >= classes) | (y != y.long())
+    if y.numel() != len(y) or wrong.any():
+        found = f"include {y[wrong][0].item():g}" if wrong.any() else f"have shape {tuple(y.shape)}"
+        raise InputError(
+            f"the labels {found}, but the model tells {classes} classes apart. Give each sample "
+            f"one whole number from 0 to {classes - 1}."
+        )
 
 
 def _logits(output: Tensor) -> Tensor:

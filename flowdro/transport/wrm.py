@@ -34,3 +34,23 @@ def wrm(
         rate = 0.25 * (1 + math.cos(math.pi * progress))
         shift = limits.clamp(shift.lerp(gradient / (2 * price), rate))
     return best
+
+
+def runs_away(target: Target, objective: Objective, x: Tensor, y: Tensor, price: float) -> bool:
+    """Whether gain − price·‖δ‖² has no maximum for some sample, as when h·λmax ≥ 1.
+
+    Near a maximum, ascent settles. Without one, it is still gaining distance and profit after
+    hundreds of steps, at least at a constant speed.
+    """
+    limits, height = target.domain.limits(x), partial(objective.gain, y=y, sharpness=1)
+    shift, lengths, profits = torch.zeros_like(x), [], []
+    for _ in range(600):
+        output, gradient = target.slope(x, shift, height)
+        profits.append(height(output) - price * norm(shift).square())
+        shift = limits.clamp(shift.lerp(gradient / (2 * price), 0.5))
+        lengths.append(norm(shift))
+        if lengths[-1].max() > 1e6 * lengths[0].max():
+            break
+    half = len(lengths) // 2
+    growing = (lengths[-1] > 1.8 * lengths[half]) & (lengths[-1] > 100 * lengths[0])
+    return bool((growing & (profits[-1] > profits[half])).any())

@@ -1,0 +1,1 @@
+"""The library calls. Import them from `flowdro` itself."""

@@ -1,0 +1,152 @@
+"""Learning a worst case, and measuring it beside the point-wise attacks."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from flowdro.api.problems import aim, domain_of, space_for
+from flowdro.api.worst import OWN_LOSS, Origin, WorstCase
+from flowdro.base.checks import check_choice, check_non_negative
+from flowdro.base.errors import InputError
+from flowdro.datamodules.adapt import MissingPart, as_samples, is_datamodule
+from flowdro.datamodules.samples import Samples
+from flowdro.datamodules.schema import Schema
+from flowdro.datamodules.splits import SplitDataModule, shuffled
+from flowdro.evaluation.arena import Arena
+from flowdro.evaluation.comparison import compare, tabulate
+from flowdro.evaluation.config import RIVALS, EvaluationConfig
+from flowdro.models.wrappers import TensorOutput
+from flowdro.training.config import EncoderConfig, TrainerConfig
+from flowdro.training.flows import Problem, fit_flow
+from flowdro.training.isolation import isolated
+from flowdro.training.workshop import Workshop, choose_device
+from flowdro.transport.config import Budget, FlowConfig
+from flowdro.transport.losses import LossFunction
+from flowdro.transport.objectives import OBJECTIVES
+
+
+def worst_case(
+    model: nn.Module,
+    data: Any,
+    *,
+    radius: float | None = None,
+    penalty: float | Sequence[float] | None = None,
+    objective: str = "risk",
+    loss: str | LossFunction | None = None,
+    bounds: tuple[float, float] | None = None,
+    flow: FlowConfig | None = None,
+    encoder: EncoderConfig | None = None,
+    trainer: TrainerConfig | None = None,
+    seed: int = 0,
+) -> WorstCase:
+    """Learn the map T that maximises E[loss(model(T(X)), Y)] subject to E‖T(X) − X‖² ≤ radius².
+
+    The model is left as it was, no file is written, and no global state changes.
+
+    Args:
+        model: Maps a float32 batch to logits or real values. It does its own normalising.
+        data: A pair (x, y), a Dataset, a DataLoader or a LightningDataModule. The radius is
+            calibrated on the datamodule's validation data, or else on a held-out 15%.
+        radius: The W₂ distance, in the units of the data.
+        penalty: Instead of a radius, the paper's h: one value, or one for each block.
+        objective: `risk` maximises the mean loss, and `error` the share of wrong classes.
+        loss: `cross-entropy`, `binary`, `mse`, `mae`, or a function (output, y) -> (n,). By
+            default, cross-entropy for whole-number labels and squared error for real ones.
+        bounds: The least and greatest value of any coordinate, such as (0, 1) for pixels.
+        flow: The flow's shape and training.
+        encoder: Move in the latent space of an auto-encoder, which is trained first.
+        trainer: The device, the precision, and whether to compile.
+        seed: Decides the held-out samples, the first weights and the order of the batches.
+    """
+    flow, encoder = flow or FlowConfig(), encoder or EncoderConfig()
+    trainer = trainer or TrainerConfig()
+    penalties = () if penalty is None else torch.as_tensor(penalty, dtype=torch.float64).flatten().tolist()
+    budget = Budget(None if radius is None else float(radius), tuple(penalties))
+    for config in (flow, encoder, trainer):
+        config.check()
+    budget.check(flow.blocks)
+    check_choice("objective", objective, OBJECTIVES)
+    check_non_negative(seed=seed)
+    if bounds is not None and not -math.inf <= bounds[0] < bounds[1]:
+        raise InputError(f"bounds are {tuple(bounds)}; give (least, greatest).")
+
+    workshop = Workshop(choose_device(trainer.accelerator), trainer)
+    with isolated(seed, workshop.device):
+        train, val = (part.to(workshop.device) for part in _train_and_val(data, seed))
+        schema = _schema(data, train, bounds)
+        domain = domain_of(schema)
+        target, goal = aim(_one_output(model), loss, objective, domain, [train, val], workshop.device)
+        space, _ = space_for(encoder, train, domain, workshop)
+        problem = Problem(target, goal, space, train, val)
+        problem.check(budget)
+        fitted, _ = fit_flow(problem, budget, flow, workshop, seed=seed)
+    if callable(loss):
+        return WorstCase(fitted, Origin(schema, budget, objective, OWN_LOSS, encoder), loss)
+    return WorstCase(fitted, Origin(schema, budget, objective, loss, encoder))
+
+
+def evaluate(
+    model: nn.Module,
+    data: Any,
+    worst: WorstCase,
+    *,
+    loss: str | LossFunction | None = None,
+    methods: Sequence[str] = RIVALS,
+    steps: int = 40,
+    batch_size: int = 250,
+) -> pd.DataFrame:
+    """The model on clean data, on the flow's, and on each other method's at the same distance.
+
+    Args:
+        data: Test data, in any form that `worst_case` takes; of a datamodule, its test part.
+        loss: By default, the loss that `worst` was learned for.
+        methods: Any of `flow+refine`, `pgd-l2`, `pgd-linf` and `wrm`.
+        steps: Gradient steps for each sample in PGD and WRM.
+        batch_size: Samples attacked at once. It changes speed and memory, not results.
+
+    Returns:
+        One row for each method, with the columns of a run's `results.csv`.
+    """
+    config = EvaluationConfig([methods] if isinstance(methods, str) else [*methods], steps, batch_size)
+    config.check()
+    loss = loss or worst._own_loss or worst._origin.loss
+    if loss == OWN_LOSS:
+        raise InputError(
+            "this flow was learned for your own loss, which a file cannot hold. Pass it as loss=."
+        )
+    domain = copy.deepcopy(worst._flow.domain)
+    device = domain.scale.device
+    with isolated(0, device):
+        samples = as_samples(data, "test").to(device)
+        target, goal = aim(_one_output(model), loss, worst.objective, domain, [samples], device)
+        outcomes = compare(Arena(target, goal, samples, config), worst, worst.radius)
+    return tabulate(outcomes, worst.objective, worst.radius)
+
+
+def _one_output(model: nn.Module) -> nn.Module:
+    return TensorOutput(model) if isinstance(model, nn.Module) else model
+
+
+def _train_and_val(data: Any, seed: int) -> tuple[Samples, Samples]:
+    samples = as_samples(data, "train")
+    if is_datamodule(data):
+        try:
+            return samples, as_samples(data, "val")
+        except MissingPart:
+            pass
+    if len(samples) < 2:
+        raise InputError("one sample is too few: some are held out to calibrate the radius.")
+    order, held_out = shuffled(len(samples), seed), min(math.ceil(0.15 * len(samples)), 10_000)
+    return samples.subset(order[held_out:]), samples.subset(order[:held_out])
+
+
+def _schema(data: Any, train: Samples, bounds: tuple[float, float] | None) -> Schema:
+    known = data.splits.schema if isinstance(data, SplitDataModule) else None
+    schema = known or Schema("array", tuple(train[0][0].shape))
+    return replace(schema, bounds=(float(bounds[0]), float(bounds[1]))) if bounds else schema

@@ -1,0 +1,74 @@
+"""From a model and its data to a checked `Problem`. The library and the jobs both come this way."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+import torch
+from torch import nn
+
+from flowdro.datamodules.samples import Samples
+from flowdro.datamodules.schema import Schema
+from flowdro.training.batches import examples, fitting_batch_size, in_order
+from flowdro.training.config import EncoderConfig
+from flowdro.training.pretraining import Provenance, pretrain_codec
+from flowdro.training.workshop import Workshop
+from flowdro.transport.domain import Domain
+from flowdro.transport.losses import LossFunction
+from flowdro.transport.objectives import Objective
+from flowdro.transport.probe import check_batch, make_objective, make_target
+from flowdro.transport.spaces import LatentSpace, Space
+from flowdro.transport.target import Target
+
+# Enough to cover any set in memory, without reading the whole of a streamed one beforehand.
+_SCANNED_BATCHES = 64
+
+
+def domain_of(schema: Schema) -> Domain:
+    """The domain of data with this schema: a table's standard deviations, or the data's units."""
+    lower, upper = schema.bounds or (-math.inf, math.inf)
+    if schema.columns is None:
+        return Domain(schema.shape, lower=lower, upper=upper)
+    return Domain(
+        schema.shape,
+        center=torch.tensor([column.mean for column in schema.columns]),
+        scale=torch.tensor([column.std for column in schema.columns]),
+        frozen=torch.tensor([column.frozen for column in schema.columns]),
+        lower=lower,
+        upper=upper,
+    )
+
+
+def aim(
+    model: nn.Module,
+    loss: str | LossFunction | None,
+    objective: str,
+    domain: Domain,
+    parts: Sequence[Samples],
+    device: torch.device,
+) -> tuple[Target, Objective]:
+    """The target and its objective, tried on the first of `parts` and checked against them all."""
+    x, y = (tensor.to(device) for tensor in examples(parts[0], 256))
+    domain.to(device).check(x)
+    target = make_target(model, loss, domain, x, y)
+    outputs = target.output(x[:2])[0].numel()
+    for part in parts:
+        batches = in_order(part, fitting_batch_size(part, 1 << 16), device)
+        for _, inputs, labels in islice(batches, _SCANNED_BATCHES):
+            check_batch(target, inputs, labels, outputs)
+    return target, make_objective(objective, target, x, y)
+
+
+def space_for(
+    config: EncoderConfig,
+    train: Samples,
+    domain: Domain,
+    workshop: Workshop,
+    provenance: Provenance = None,
+) -> tuple[Space, float]:
+    """The space in which to move, and the seconds that its encoder took to train."""
+    if config.kind == "none":
+        return Space(domain.shape), 0.0
+    codec, seconds = pretrain_codec(config, train, domain, workshop, provenance)
+    space = LatentSpace(codec.shape, codec.encoder, codec.decoder, plain=config.plain_decoding)
+    return space.requires_grad_(False), seconds

@@ -1,0 +1,35 @@
+"""How long-running work tells others of its progress, without knowing who they are."""
+
+from collections.abc import Mapping
+
+
+class Watcher:
+    """Hears of each stage of the work. This one does nothing; subclasses show or record it."""
+
+    def begin(self, stage: str, total: int | None = None) -> None:
+        """A stage starts, or starts over. `total` is its number of steps, if that is known."""
+
+    def advance(self, stage: str, step: int, readings: Mapping[str, float] | None = None) -> None:
+        """The stage has done `step` steps."""
+
+    def end(self, stage: str) -> None:
+        """The stage is complete."""
+
+
+class Watchers(Watcher):
+    """Passes everything on to several watchers."""
+
+    def __init__(self, *watchers: Watcher) -> None:
+        self.watchers = watchers
+
+    def begin(self, stage: str, total: int | None = None) -> None:
+        for watcher in self.watchers:
+            watcher.begin(stage, total)
+
+    def advance(self, stage: str, step: int, readings: Mapping[str, float] | None = None) -> None:
+        for watcher in self.watchers:
+            watcher.advance(stage, step, readings)
+
+    def end(self, stage: str) -> None:
+        for watcher in self.watchers:
+            watcher.end(stage)

@@ -1,0 +1,1 @@
+"""Running attacks over a whole test set, and measuring what they return."""

@@ -1,0 +1,86 @@
+"""The order in which a fit sees its data."""
+
+import math
+from collections.abc import Iterator
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from flowdro.datamodules.samples import Samples
+
+# No batch made here holds more values than this, so that large images fit in memory.
+_MOST_VALUES = 1 << 22
+
+
+class Source(Protocol):
+    """Anything that gives a batch for some indices, as `Samples` does."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def __len__(self) -> int: ...
+
+    def batch(self, indices: Tensor) -> tuple[Tensor, ...]: ...
+
+
+class Batches:
+    """`steps` shuffled batches, as one epoch. Each depends only on the seed and its number.
+
+    The position is thus all the state there is, and Lightning keeps it in its checkpoints. Each
+    pass over the data leaves out what does not fill a batch, since a ragged one would unsettle
+    batch norm and the multiplier, and make a compiled network compile again.
+    """
+
+    def __init__(self, source: Source, batch_size: int, steps: int, seed: int) -> None:
+        self.source, self.steps, self.seed = source, steps, seed
+        self.batch_size = min(batch_size, len(source))
+        self.position = 0
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        order = None
+        while self.position < self.steps:
+            lap, slot = divmod(self.position, len(self.source) // self.batch_size)
+            if order is None or slot == 0:
+                generator = torch.Generator().manual_seed(self.seed * 1_000_003 + lap)
+                order = torch.randperm(len(self.source), generator=generator)
+                order = order.to(self.source.device)
+            self.position += 1
+            yield self.source.batch(order[slot * self.batch_size : (slot + 1) * self.batch_size])
+
+    def state_dict(self) -> dict[str, int]:
+        """The position, for a checkpoint."""
+        return {"position": self.position}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Go on from a checkpoint."""
+        self.position = state["position"]
+
+
+def steps_for(epochs: float, samples: int, batch_size: int) -> int:
+    """The steps that make `epochs` passes over the data."""
+    return math.ceil(epochs * max(samples // batch_size, 1))
+
+
+def examples(samples: Samples, count: int) -> tuple[Tensor, Tensor]:
+    """A fixed random draw of `count` samples, or of fewer if they are large."""
+    order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
+    return samples.batch(order[: fitting_batch_size(samples, count)].to(samples.device))
+
+
+def fitting_batch_size(samples: Samples, wanted: int) -> int:
+    """`wanted`, or less if the samples are large."""
+    return min(wanted, max(_MOST_VALUES // samples[0][0].numel(), 8))
+
+
+def in_order(
+    samples: Samples, batch_size: int, device: torch.device
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Every sample once, as (rows, x, y) on `device`."""
+    for first in range(0, len(samples), batch_size):
+        rows = slice(first, min(first + batch_size, len(samples)))
+        x, y = samples.batch(torch.arange(rows.start, rows.stop, device=samples.device))
+        yield rows, x.to(device), y.to(device)

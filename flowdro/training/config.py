@@ -1,0 +1,90 @@
+"""The settings of pretraining and of the hardware. Nothing here imports torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from flowdro.base.checks import check_choices, check_fields, check_non_negative, check_positive
+
+
+@dataclass
+class TrainerConfig:
+    """Where and how networks are trained. Results are always measured in float32.
+
+    Attributes:
+        accelerator: `auto` takes a GPU if there is one.
+        precision: `bf16-mixed` is faster on recent GPUs, and slower on most CPUs.
+        compile: Pass the networks through torch.compile while they train.
+        checkpoint_seconds: The time between checkpoints, and so the most that a crash can lose.
+    """
+
+    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["32-true", "bf16-mixed"] = "32-true"
+    compile: bool = False
+    checkpoint_seconds: float = 15.0
+
+    def check(self) -> None:
+        """Refuse settings that cannot work."""
+        check_choices(self, "trainer")
+        check_fields(check_non_negative, self, "trainer", ["checkpoint_seconds"])
+
+
+@dataclass
+class PretrainConfig:
+    """How a built-in model is trained, if the cache does not hold it yet.
+
+    Attributes:
+        width: The first layer's width. By default, the model's usual one.
+        epochs: Passes over the training data. By default 20, held to between 500 and 10,000 steps.
+        batch_size: Samples in each step.
+        lr: AdamW's greatest learning rate.
+        weight_decay: AdamW's weight decay.
+        flip: Mirror half of the images.
+        shift: Translate each image by up to this many pixels.
+        seed: The model's own seed, so that runs with different seeds attack the same model.
+    """
+
+    width: int | None = None
+    epochs: float | None = None
+    batch_size: int = 128
+    lr: float = 3e-3
+    weight_decay: float = 0.01
+    flip: bool = False
+    shift: int = 0
+    seed: int = 0
+
+    def check(self) -> None:
+        """Refuse settings that cannot work."""
+        check_fields(check_positive, self, "pretrain", ["width", "epochs", "batch_size", "lr"])
+        check_fields(check_non_negative, self, "pretrain", ["weight_decay", "shift", "seed"])
+
+
+@dataclass
+class EncoderConfig:
+    """The auto-encoder in whose latent space the flow moves.
+
+    Attributes:
+        kind: `none` moves the inputs themselves. `ae` is fully connected, `vae` convolutional.
+        latent: The dimensions of an `ae`'s code, or the channels of a `vae`'s.
+        width: The hidden width.
+        plain_decoding: Decode as D(z′), as the paper does, rather than as x + D(z′) − D(z).
+        epochs: Passes over the training data. By default 20, held to between 500 and 10,000 steps.
+        batch_size: Samples in each step.
+        lr: Adam's greatest learning rate.
+        seed: The encoder's own seed.
+    """
+
+    kind: Literal["none", "ae", "vae"] = "none"
+    latent: int = 16
+    width: int = 256
+    plain_decoding: bool = False
+    epochs: float | None = None
+    batch_size: int = 128
+    lr: float = 2e-3
+    seed: int = 0
+
+    def check(self) -> None:
+        """Refuse settings that cannot work."""
+        check_choices(self, "encoder")
+        sizes = ["latent", "width", "epochs", "batch_size", "lr"]
+        check_fields(check_positive, self, "encoder", sizes)
+        check_fields(check_non_negative, self, "encoder", ["seed"])

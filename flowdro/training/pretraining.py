@@ -1,0 +1,109 @@
+"""Training a built-in model or encoder, once for all the runs that need it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+from torch import nn
+
+from flowdro.base.errors import InputError
+from flowdro.base.files import make_writable, write_text
+from flowdro.base.locks import lock
+from flowdro.base.places import cache_dir
+from flowdro.datamodules.samples import Samples
+from flowdro.datamodules.schema import Schema
+from flowdro.lightning_modules.autoencoder import AutoEncoder
+from flowdro.lightning_modules.predictor import Predictor
+from flowdro.models.autoencoders import CODECS, Codec
+from flowdro.models.networks import build_network
+from flowdro.training.batches import Batches, examples, steps_for
+from flowdro.training.config import EncoderConfig, PretrainConfig
+from flowdro.training.isolation import seeded
+from flowdro.training.workshop import Workshop
+from flowdro.transport.domain import Domain
+
+# Part of every cache key: raise it when the same settings would train a different network.
+RECIPE_VERSION = 1
+
+# Whatever tells one training set from another, or None to train without the cache.
+Provenance = Mapping[str, Any] | None
+
+
+def pretrain_model(
+    name: str,
+    config: PretrainConfig,
+    train: Samples,
+    schema: Schema,
+    workshop: Workshop,
+    provenance: Provenance,
+) -> tuple[nn.Module, float]:
+    """The built-in model `name`, trained, and the seconds that took whenever it was done."""
+    if (config.flip or config.shift) and schema.kind != "image":
+        raise InputError("pretrain.flip and pretrain.shift are for images. Leave them out.")
+    x, y = examples(train, 2048)
+    with seeded(config.seed, workshop.device):
+        network = build_network(name, schema, x.cpu(), y.cpu(), config.width)
+    module = Predictor(
+        network,
+        regression=schema.classes is None,
+        lr=config.lr,
+        weight_decay=config.weight_decay,
+        flip=config.flip,
+        shift=config.shift,
+    )
+    with _cached(workshop, name, asdict(config), provenance) as shared:
+        batches = _batches(train, config)
+        seconds = shared.fit("model", module, batches, trained=network, hot=[network])
+    return network.eval(), seconds
+
+
+def pretrain_codec(
+    config: EncoderConfig,
+    train: Samples,
+    domain: Domain,
+    workshop: Workshop,
+    provenance: Provenance,
+) -> tuple[Codec, float]:
+    """The auto-encoder, trained, and the seconds that took whenever it was done."""
+    with seeded(config.seed, workshop.device):
+        codec = CODECS[config.kind](domain.shape, config.latent, config.width)
+    module = AutoEncoder(codec, domain, lr=config.lr)
+    recipe = asdict(config) | {"plain_decoding": None, "units": _fingerprint(domain)}
+    with _cached(workshop, config.kind, recipe, provenance) as shared:
+        hot = [codec.encoder.body, codec.decoder]
+        seconds = shared.fit("encoder", module, _batches(train, config), trained=codec, hot=hot)
+    return codec.eval(), seconds
+
+
+def _batches(train: Samples, config: PretrainConfig | EncoderConfig) -> Batches:
+    steps = steps_for(config.epochs or 20, len(train), config.batch_size)
+    if config.epochs is None:
+        steps = min(max(steps, 500), 10_000)
+    return Batches(train, config.batch_size, steps, config.seed)
+
+
+def _fingerprint(domain: Domain) -> str:
+    return hashlib.sha256(str([domain.center.tolist(), domain.scale.tolist()]).encode()).hexdigest()
+
+
+@contextmanager
+def _cached(
+    workshop: Workshop, name: str, recipe: Mapping[str, Any], provenance: Provenance
+) -> Iterator[Workshop]:
+    """A workshop in the cache folder of all that shapes the network, for one process at a time."""
+    if provenance is None:
+        yield replace(workshop, folder=None)
+        return
+    key = {"version": RECIPE_VERSION, "precision": workshop.config.precision, "data": provenance}
+    text = json.dumps({**key, "recipe": recipe}, sort_keys=True, indent=2)
+    folder = cache_dir() / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    if any(folder.glob("[!.]*.safetensors")):
+        yield replace(workshop, folder=folder)
+        return
+    make_writable(folder, "Set FLOWDRO_CACHE to a folder that you can write to.")
+    with lock(folder / ".lock", wait=True):
+        write_text(folder / "recipe.json", text)
+        yield replace(workshop, folder=folder)

@@ -1,0 +1,107 @@
+"""Training of one block of a flow against a frozen model."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from flowdro.base.checks import check_positive
+from flowdro.lightning_modules.learner import Learner
+from flowdro.transport.config import FlowConfig
+from flowdro.transport.constraints import Constraint, Radius
+from flowdro.transport.domain import Domain
+from flowdro.transport.flow import Flow, labels_for
+from flowdro.transport.losses import ClassLoss, LossFunction
+from flowdro.transport.objectives import Objective
+from flowdro.transport.probe import make_objective, make_target, typical_slope
+from flowdro.transport.spaces import Space
+from flowdro.transport.target import Target
+
+# The objective is fully sharp for the last fifth of the training.
+_ANNEALING_SHARE = 0.8
+
+
+class FlowBlock(Learner):
+    """Minimises E[λ·‖T(X) − X‖² − gain(T(X))] over block `index` of `flow`.
+
+    A batch is (x, y). It may add the samples' states and their offsets after the earlier blocks,
+    which saves running those again. The target is no submodule, so no Trainer can put it in
+    training mode or save it in a checkpoint.
+    """
+
+    def __init__(
+        self, flow: Flow, index: int, target: Target, objective: Objective, constraint: Constraint
+    ) -> None:
+        classifies = isinstance(target.loss, ClassLoss)
+        metrics = ["risk", "cost", *["accuracy"] * classifies]
+        super().__init__(metrics, flow.config.lr, decay=flow.config.lr_decay)
+        self.flow, self.index, self.constraint = flow, index, constraint
+        self.target, self.objective = target, objective
+        flow.requires_grad_(False)
+        flow.blocks[index].requires_grad_(True)
+
+    @classmethod
+    def against(
+        cls,
+        model: nn.Module,
+        examples: tuple[Tensor, Tensor],
+        *,
+        radius: float,
+        objective: str = "risk",
+        loss: str | LossFunction | None = None,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+    ) -> Self:
+        """A one-block flow against a copy of `model`, ready for your own Trainer.
+
+        `examples` is a batch (x, y) from which it takes its scales. Once trained, call it as
+        `block(x, y)`. Unlike `flowdro.worst_case`, it is not calibrated on held-out data.
+        """
+        check_positive(radius=radius)
+        x, y = examples
+        domain = Domain(x.shape[1:], lower=bounds[0], upper=bounds[1])
+        target = make_target(model, loss, domain, x, y)
+        goal = make_objective(objective, target, x, y)
+        flow = Flow(FlowConfig(), domain, Space(domain.shape), labels_for(target, x, y))
+        flow.to(x.device).adapt(x, y, [radius])
+        return cls(flow, 0, target, goal, Radius(radius, typical_slope(target, goal, x, y)))
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.flow(x, y)
+
+    def trainable(self) -> Iterable[nn.Parameter]:
+        return self.flow.blocks[self.index].parameters()
+
+    def on_fit_start(self) -> None:
+        self.target.model.to(self.device)
+
+    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+        flow, (x, y, *cached) = self.flow, batch
+        with torch.no_grad():
+            state = cached[0] if cached else flow.encode(x)
+            before = cached[1] if cached else flow.offset(state, y, blocks=self.index)
+            origin = x if self.constraint.cumulative else flow.place(x, state, before)
+        moved = flow.place(x, state, flow.advance(self.index, state, before, y)[-1])
+        output = self.target.output(moved)
+
+        sharpness = min(self.progress / _ANNEALING_SHARE, 1) if flow.config.anneal else 1
+        gain = self.objective.gain(output, y, sharpness).mean()
+        cost = flow.domain.cost(origin, moved).mean()
+        # Dividing through by the price of the expected distance frees the gradient of all units.
+        loss = (cost - gain / self.constraint.price) / self.constraint.distance**2
+        self.constraint.update(cost)
+        with torch.no_grad():
+            travelled = cost if self.constraint.cumulative else flow.domain.cost(x, moved)
+            values = {"risk": self.target.loss(output, y), "cost": travelled}
+            if isinstance(self.target.loss, ClassLoss):
+                values["accuracy"] = self.target.loss.predict(output) == y.view(-1)
+        self.record(**values)
+        return loss
+
+    def readings(self) -> dict[str, Tensor]:
+        readings = super().readings()
+        readings["w2"] = readings.pop("cost").sqrt()
+        if self.constraint.cumulative:
+            readings["w2_target"] = torch.full_like(readings["w2"], self.constraint.distance)
+        return readings | {"multiplier": self.constraint.price}

@@ -1,0 +1,66 @@
+"""Supervised training of a classifier or a regression."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from flowdro.lightning_modules.learner import Learner
+from flowdro.transport.batched import choose
+from flowdro.transport.losses import residual
+
+
+class Predictor(Learner):
+    """Fits `network` to batches (x, y), by cross-entropy or, if `regression`, squared error.
+
+    Args:
+        flip: Mirror half of the images.
+        shift: Translate each image by up to this many pixels.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        *,
+        regression: bool = False,
+        lr: float = 3e-3,
+        weight_decay: float = 0.01,
+        flip: bool = False,
+        shift: int = 0,
+    ) -> None:
+        metrics = ["loss"] if regression else ["loss", "accuracy"]
+        super().__init__(metrics, lr, weight_decay=weight_decay)
+        self.network, self.regression, self.flip, self.shift = network, regression, flip, shift
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x).float()
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        x, y = batch
+        if self.flip:
+            x = choose(torch.rand(len(x), device=x.device) < 0.5, x.flip(-1), x)
+        if self.shift:
+            x = _translated(x, self.shift)
+        values = self._measure(x, y)
+        self.record(**values)
+        return values["loss"].mean()
+
+    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        means = {f"val_{name}": value.mean() for name, value in self._measure(*batch).items()}
+        self.log_dict(means, batch_size=len(batch[0]), sync_dist=True)
+
+    def _measure(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        output = self(x)
+        if self.regression:
+            return {"loss": residual(output, y).square().mean(dim=1)}
+        loss = F.cross_entropy(output, y, reduction="none")
+        return {"loss": loss, "accuracy": (output.argmax(dim=1) == y).float()}
+
+
+def _translated(images: Tensor, most: int) -> Tensor:
+    """Each image moved by its own random whole number of pixels, with reflected edges."""
+    moved = F.pad(images, [most] * 4, mode="reflect")
+    for axis in (2, 3):
+        first = torch.randint(2 * most + 1, (len(images), 1, 1, 1), device=images.device)
+        line = torch.arange(images.shape[axis], device=images.device)
+        moved = moved.take_along_dim(first + line.view(1, 1, -1, 1).transpose(2, axis), dim=axis)
+    return moved

@@ -94,7 +94,7 @@ def check_finite(values: Tensor, what: str, first_row: int = 0) -> None:
     # Extremes carry NaN along, and need no mask as large as the data.
     if not (values.amin().isfinite() and values.amax().isfinite()):
         row = first_row + int((~values.isfinite()).nonzero()[0, 0])
-        where = f", first in row {row}" if len(values) > 1 else ""
+        where = f", first in row {row}" if len(values) > 1 or row else ""
         raise InputError(f"{what} hold NaN or infinity{where}. Fill in or remove such samples.")
 
 

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from flowdro.base.errors import InputError
 from flowdro.datamodules.download import download
+from flowdro.datamodules.partition import hold_out
 from flowdro.datamodules.samples import TensorSamples
 from flowdro.datamodules.schema import Schema
-from flowdro.datamodules.splits import SplitDataModule, Splits, hold_out
+from flowdro.datamodules.splits import SplitDataModule, Splits
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 

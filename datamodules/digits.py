@@ -3,8 +3,9 @@
 import torch
 from sklearn.datasets import load_digits
 
+from flowdro.datamodules.partition import hold_out
 from flowdro.datamodules.schema import Schema
-from flowdro.datamodules.splits import SplitDataModule, Splits, hold_out
+from flowdro.datamodules.splits import SplitDataModule, Splits
 
 HELD_OUT = 360
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from flowdro.datamodules.download import download, is_intact
+from flowdro.datamodules.partition import hold_out
 from flowdro.datamodules.samples import TensorSamples
 from flowdro.datamodules.schema import Schema
-from flowdro.datamodules.splits import SplitDataModule, Splits, hold_out
+from flowdro.datamodules.splits import SplitDataModule, Splits
 
 VALIDATION = 5_000
 

@@ -4,30 +4,40 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from flowdro import datamodules
+from flowdro.datamodules.arrays import read_arrays
+from flowdro.datamodules.images import read_images
 from flowdro.datamodules.options import BUILT_IN, DataSource, Kind
-from flowdro.datamodules.samples import Samples
-from flowdro.datamodules.splits import SplitDataModule, Splits, shuffled
+from flowdro.datamodules.partition import capped
+from flowdro.datamodules.ranges import PIXELS, Range
+from flowdro.datamodules.splits import SplitDataModule, Splits
+from flowdro.datamodules.tables.reader import read_table
+from flowdro.datamodules.user_module import read_datamodule
 
 
 def open_data(source: DataSource) -> Splits:
-    """Read and split the data, downloading a built-in set if it is missing."""
+    """Read and split the data, downloading a built-in set if it is missing.
+
+    Each split is in memory if it fits, and is streamed from disk otherwise.
+    """
     source.check()
     splits = _READERS[source.kind](source)
-    train, val, test = (_capped(part, source) for part in (splits.train, splits.val, splits.test))
-    schema = replace(splits.schema, bounds=source.bounds or splits.schema.bounds)
-    return Splits(train, val, test, schema, splits.notes)
+    parts = (splits.train, splits.val, splits.test)
+    train, val, test = (capped(part, source).loaded() for part in parts)
+    return replace(splits, train=train, val=val, test=test)
 
 
 def _read_built_in(source: DataSource) -> Splits:
+    Range(*PIXELS).check(source.bounds, source.data)
     module: SplitDataModule = getattr(datamodules, BUILT_IN[source.data])(data_dir=source.data_dir)
     module.prepare_data()
-    return module.read()
+    splits = module.read()
+    return replace(splits, schema=replace(splits.schema, bounds=source.bounds or PIXELS))
 
 
-def _capped(samples: Samples, source: DataSource) -> Samples:
-    if source.max_samples is None or len(samples) <= source.max_samples:
-        return samples
-    return samples.subset(shuffled(len(samples), source.seed)[: source.max_samples].sort().values)
-
-
-_READERS: dict[Kind, Callable[[DataSource], Splits]] = {"built-in": _read_built_in}
+_READERS: dict[Kind, Callable[[DataSource], Splits]] = {
+    "built-in": _read_built_in,
+    "arrays": read_arrays,
+    "images": read_images,
+    "table": read_table,
+    "datamodule": read_datamodule,
+}

@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from flowdro.base import places
-from flowdro.datamodules.samples import Samples, TensorSamples
+from flowdro.datamodules.samples import Samples
 from flowdro.datamodules.schema import Schema
 
 
@@ -27,18 +25,6 @@ class Splits:
     test: Samples
     schema: Schema
     notes: list[str] = field(default_factory=list)
-
-
-def shuffled(count: int, seed: int) -> Tensor:
-    """A permutation that depends on `seed` alone: NumPy never changes `RandomState`'s stream."""
-    return torch.from_numpy(np.random.RandomState(seed % 2**32).permutation(count))
-
-
-def hold_out(x: Tensor, y: Tensor, count: int) -> tuple[TensorSamples, TensorSamples]:
-    """The rest, and `count` samples drawn at random: the same ones in every run."""
-    order = shuffled(len(x), seed=0)
-    rest, held = order[count:].sort().values, order[:count].sort().values
-    return TensorSamples(x[rest], y[rest]), TensorSamples(x[held], y[held])
 
 
 class SplitDataModule(LightningDataModule, ABC):

@@ -1,8 +1,8 @@
 """Loads a weights file into a model: all of it, or not at all."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -54,7 +54,8 @@ def _uncompiled(name: str) -> str:
 def _inner_names(names: Iterable[str]) -> dict[str, str]:
     """Each name without the prefix that all share, which wrappers around the model add."""
     plain = {name: _uncompiled(name).split(".") for name in names}
-    shared = len(os.path.commonprefix([words[:-1] for words in plain.values()]))
+    levels = zip(*(words[:-1] for words in plain.values()), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     return {name: ".".join(words[shared:]) for name, words in plain.items()}
 
 

@@ -1,0 +1,1 @@
+"""The user's data as a CSV or TSV table."""

@@ -66,7 +66,9 @@ def worst_case(
     """
     flow, encoder = flow or FlowConfig(), encoder or EncoderConfig()
     trainer = trainer or TrainerConfig()
-    penalties = () if penalty is None else torch.as_tensor(penalty, dtype=torch.float64).flatten().tolist()
+    penalties = (
+        () if penalty is None else torch.as_tensor(penalty, dtype=torch.float64).flatten().tolist()
+    )
     budget = Budget(None if radius is None else float(radius), tuple(penalties))
     for config in (flow, encoder, trainer):
         config.check()
@@ -81,7 +83,9 @@ def worst_case(
         train, val = (part.to(workshop.device) for part in _train_and_val(data, seed))
         schema = _schema(data, train, bounds)
         domain = domain_of(schema)
-        target, goal = aim(_one_output(model), loss, objective, domain, [train, val], workshop.device)
+        target, goal = aim(
+            _one_output(model), loss, objective, domain, [train, val], workshop.device
+        )
         space, _ = space_for(encoder, train, domain, workshop)
         problem = Problem(target, goal, space, train, val)
         problem.check(budget)
@@ -113,7 +117,9 @@ def evaluate(
     Returns:
         One row for each method, with the columns of a run's `results.csv`.
     """
-    config = EvaluationConfig([methods] if isinstance(methods, str) else [*methods], steps, batch_size)
+    config = EvaluationConfig(
+        [methods] if isinstance(methods, str) else [*methods], steps, batch_size
+    )
     config.check()
     loss = loss or worst._own_loss or worst._origin.loss
     if loss == OWN_LOSS:

@@ -89,7 +89,10 @@ class WorstCase:
     ) -> Tensor:
         x = torch.as_tensor(x)
         x = x / 255 if x.dtype == torch.uint8 else x.float()
-        device, size = self._flow.stretch.device, max((1 << 20) // self._flow.domain.scale.numel(), 1)
+        device, size = (
+            self._flow.stretch.device,
+            max((1 << 20) // self._flow.domain.scale.numel(), 1),
+        )
         if x.shape[1:] != self._flow.domain.shape:
             self._flow.domain.check(x)
         if not len(x):

@@ -27,7 +27,9 @@ def check_choice(kind: str, name: str, known: Collection[str]) -> None:
         raise unknown(kind, name, known)
 
 
-def check_fields(check: Callable[..., None], config: object, group: str, names: Iterable[str]) -> None:
+def check_fields(
+    check: Callable[..., None], config: object, group: str, names: Iterable[str]
+) -> None:
     """Apply `check` to those of a config's named fields that are not None, as `group.name`."""
     values = {f"{group}.{name}".lstrip("."): getattr(config, name) for name in names}
     check(**{key: value for key, value in values.items() if value is not None})

@@ -12,6 +12,9 @@ class Watcher:
     def advance(self, stage: str, step: int, readings: Mapping[str, float] | None = None) -> None:
         """The stage has done `step` steps."""
 
+    def checkpoint(self, stage: str) -> None:
+        """The stage is about to save, and will not repeat the steps so far if it is resumed."""
+
     def end(self, stage: str) -> None:
         """The stage is complete."""
 
@@ -29,6 +32,10 @@ class Watchers(Watcher):
     def advance(self, stage: str, step: int, readings: Mapping[str, float] | None = None) -> None:
         for watcher in self.watchers:
             watcher.advance(stage, step, readings)
+
+    def checkpoint(self, stage: str) -> None:
+        for watcher in self.watchers:
+            watcher.checkpoint(stage)
 
     def end(self, stage: str) -> None:
         for watcher in self.watchers:

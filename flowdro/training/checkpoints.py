@@ -63,6 +63,7 @@ class Supervisor(Callback):
             )
         self.watcher.advance(self.stage, step, dict(zip(readings, values.tolist(), strict=True)))
         if self.path and step < total and time.perf_counter() - self.saved >= self.interval:
+            self.watcher.checkpoint(self.stage)
             trainer.save_checkpoint(self.path, weights_only=False)
             self.saved = time.perf_counter()
 

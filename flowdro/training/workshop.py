@@ -76,6 +76,7 @@ class Workshop:
         seconds = supervisor.seconds
         module.to(self.device)
         if result and checkpoint:
+            self.watcher.checkpoint(stage)
             save_tensors(result, trained.state_dict(), "weights", FORMAT, {"seconds": seconds})
             checkpoint.unlink(missing_ok=True)
         self.watcher.end(stage)

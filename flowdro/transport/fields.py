@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from flowdro.base.errors import InputError
 from flowdro.transport.batched import spread
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -76,11 +75,6 @@ class ConvField(Field):
     def __init__(
         self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
     ) -> None:
-        if len(shape) != 3:
-            raise InputError(
-                f"the field 'conv' needs samples of shape (channels, height, width), but they have "
-                f"shape {tuple(shape)}. Use the field 'mlp'."
-            )
         super().__init__([width, width, 2 * width, width, width], labels, activation, gated)
         self.hidden = nn.ModuleList(
             [

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from flowdro.base.errors import InputError
 from flowdro.transport.block import Block
 from flowdro.transport.config import FlowConfig
 from flowdro.transport.domain import Domain
@@ -131,8 +132,18 @@ class Flow(nn.Module):
             offset = offsets[-1]
 
 
+def check_field(config: FlowConfig, shape: Sequence[int]) -> None:
+    """Refuse a field that does not fit states of this shape."""
+    if config.field == "conv" and len(shape) != 3:
+        raise InputError(
+            "the field 'conv' needs samples or codes of shape (channels, height, width), but they "
+            f"have shape {tuple(shape)}. Use the field 'mlp'."
+        )
+
+
 def _settled(config: FlowConfig, domain: Domain, space: Space) -> FlowConfig:
     """`config` with the field and its width decided, so that a saved flow outlives the defaults."""
+    check_field(config, space.shape)
     if config.field == "auto":
         large_image = len(space.shape) == 3 and math.prod(domain.shape) > 1024
         config = replace(config, field="conv" if large_image else "mlp")

@@ -1,0 +1,1 @@
+"""The presets of each job, as `<job>/<preset>.yaml`."""

@@ -1,0 +1,151 @@
+"""The `flowdro` command: it parses its arguments, calls a job, and prints."""
+
+import importlib
+import json
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, get_origin
+
+from flowdro.base.checks import check_choice
+from flowdro.base.errors import InputError, RunError
+
+
+@dataclass(frozen=True)
+class Command:
+    """A job, named as `module:name` under `flowdro.jobs` so that only the one in use is imported.
+
+    Attributes:
+        config: Its config dataclass.
+        job: Its function of (config, watcher), which returns a `Summary`.
+        preset: What it runs when given neither --config nor --data.
+        positional: The key that takes the arguments that have no flag.
+    """
+
+    purpose: str
+    config: str
+    job: str
+    preset: str | None = None
+    positional: str | None = None
+
+
+COMMANDS = {
+    "attack": Command(
+        "learn the worst distribution within a W2 radius of the data",
+        "attack.config:AttackConfig",
+        "attack.job:attack",
+        preset="digits",
+    ),
+    "apply": Command(
+        "move new data with a learned flow", "apply:ApplyConfig", "apply:apply", positional="run"
+    ),
+    "report": Command(
+        "show a finished run, or compare several",
+        "report:ReportConfig",
+        "report:report",
+        positional="runs",
+    ),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 for success, 2 for bad input and 1 for a failed run."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if name in ("-h", "--help"):
+            print(_overview())
+        elif name == "--version":
+            print(metadata.version("flowdro"))
+        else:
+            check_choice("command", name, COMMANDS)
+            _run(name, rest)
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from its last checkpoint.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _run(name: str, arguments: Sequence[str]) -> None:
+    import yaml
+
+    from flowdro.jobs import settings
+
+    command = COMMANDS[name]
+    kind = _load(command.config)
+    if {"-h", "--help"} & set(arguments):
+        print(_help(name, kind))
+        return
+    flags = _flags(arguments, command, settings.keys_of(kind))
+    printing = flags.pop("print_config", "false") != "false"
+    preset = flags.pop("config", None if "data" in flags else command.preset)
+    base = {} if preset is None else settings.read_config(name, preset)
+    config = settings.build_config(kind, base, flags)
+    if printing:
+        print(yaml.safe_dump(settings.as_plain(config), sort_keys=False), end="")
+        return
+
+    from flowdro.runs.terminal import ProgressBars, show
+
+    with ProgressBars() as bars:
+        summary = _load(command.job)(config, bars)
+    show(summary)
+
+
+def _flags(arguments: Sequence[str], command: Command, keys: dict[str, Any]) -> dict[str, str]:
+    """The text of each flag by key, from `--key value`, `--key=value` or a bare switch."""
+    keys = keys | {"config": str, "print_config": bool}
+    flags, loose, rest = {}, [], list(arguments)
+    while rest:
+        if not (found := re.fullmatch(r"--([^=]+)(=(.*))?", word := rest.pop(0), re.DOTALL)):
+            loose.append(word)
+            continue
+        key, value = found[1], found[3]
+        check_choice("key", key, keys)
+        if value is None and keys[key] is bool:
+            value = rest.pop(0).lower() if rest and rest[0].lower() in ("true", "false") else "true"
+        elif value is None:
+            if not rest or rest[0].startswith("--"):
+                raise InputError(f"--{key} needs a value.")
+            value = rest.pop(0)
+        flags[key] = value
+    if loose and command.positional and get_origin(keys[command.positional]) is list:
+        flags[command.positional] = json.dumps(loose)
+    elif len(loose) == 1 and command.positional:
+        flags[command.positional] = loose[0]
+    elif loose:
+        raise InputError(
+            f'unexpected argument {loose[-1]!r}. A flag takes one value, and a list is "[1, 2]".'
+        )
+    return flags
+
+
+def _load(spec: str) -> Any:
+    module, name = spec.split(":")
+    return getattr(importlib.import_module(f"flowdro.jobs.{module}"), name)
+
+
+def _overview() -> str:
+    lines = [f"  {name:<10}{command.purpose}" for name, command in COMMANDS.items()]
+    usage = "usage: flowdro COMMAND [--config PRESET_OR_FILE] [--KEY VALUE ...]"
+    return "\n".join([usage, "", *lines, "", "flowdro COMMAND --help lists a command's keys."])
+
+
+def _help(name: str, kind: type) -> str:
+    from flowdro.jobs import settings
+
+    parser = settings.parser_for(
+        kind, f"flowdro {name}", kind.__doc__ and kind.__doc__.split("\n")[0]
+    )
+    positional = COMMANDS[name].positional
+    parser.usage = (
+        f"flowdro {name} {f'{positional.upper()} ' if positional else ''}[--KEY VALUE ...]"
+    )
+    if presets := settings.presets(name):
+        parser.add_argument("--config", help=f"A YAML file, or a preset: {', '.join(presets)}.")
+        parser.epilog = "--print_config shows the settings that would be used, and runs nothing."
+    return parser.format_help()

@@ -1,0 +1,165 @@
+"""Choosing what an attack's figures show, and captioning them."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from flowdro.base.files import atomic_path
+from flowdro.jobs.attack.findings import Trial, unit
+from flowdro.jobs.attack.subject import Subject
+from flowdro.runs.figures import breakdowns, paths, results
+from flowdro.runs.figures.canvas import render, short
+from flowdro.runs.figures.galleries import Row, gallery
+from flowdro.transport.losses import ClassLoss
+
+# (file name, caption, the function that draws it)
+Exhibit = tuple[str, str, Callable[[], Figure]]
+
+_COLUMNS, _FOLLOWED, _MAPPED, _MOST_FRAMES = 8, 16, 400, 10
+
+
+@torch.no_grad()
+def draw_all(subject: Subject, trial: Trial, table: pd.DataFrame, folder: Path) -> dict[str, str]:
+    """Draw every figure that suits the data, and return their captions by name."""
+    captions = {}
+    for name, caption, draw in _Exhibition(subject, trial).exhibits(table):
+        with atomic_path(folder / f"{name}.png") as partial_path:
+            partial_path.write_bytes(render(draw))
+        captions[name] = caption
+    return captions
+
+
+class _Exhibition:
+    """The figures of one trial, drawn from the first test samples, which its outcomes keep."""
+
+    def __init__(self, subject: Subject, trial: Trial) -> None:
+        self.subject, self.trial, self.target = subject, trial, subject.problem.target
+        self.clean = trial.outcomes["clean"]
+        self.x = self.clean.moved.to(self.target.device)
+        self.y = self.clean.label[: len(self.x)].to(self.target.device)
+        self.strongest = trial.strongest()["method"]
+        self.at = "" if trial.worst.radius is None else f" at radius {trial.worst.radius:g}"
+
+    def exhibits(self, table: pd.DataFrame) -> Iterator[Exhibit]:
+        if len(table) > len(self.trial.table):
+            caption = "Each method against the distance by which it moved the test data."
+            yield "radii", caption, partial(results.by_distance, {"": table})
+        caption = f"The methods{self.at}, with standard errors over the test samples."
+        yield "methods", caption, partial(results.by_method, self.trial.table)
+        if self.trial.outcomes[self.strongest].w2 == 0:
+            return
+        if self.subject.schema.kind == "image":
+            yield self._examples()
+        elif len(self.subject.schema.shape) == 1:
+            yield self._features()
+        if self.clean.prediction is not None:
+            yield self._classes(self.clean.prediction)
+        yield from self._trajectories()
+
+    def _examples(self) -> Exhibit:
+        chosen, rows = self._most_moved(_COLUMNS), []
+        for method, outcome in self.trial.outcomes.items():
+            distances = None if method == "clean" else outcome.cost[chosen].sqrt()
+            rows.append(self._row(method, outcome.moved[chosen], chosen, distances))
+        caption = (
+            f"Before and after{self.at}: the prediction, red if wrong, and the distance moved. "
+            f"These are the samples that the flow moves most, by class, of the first {len(self.x)}; "
+            "a typical one moves less."
+        )
+        return "examples", caption, partial(gallery, rows)
+
+    def _features(self) -> Exhibit:
+        columns, domain = self.subject.schema.columns, self.target.domain
+        free = (~domain.frozen).nonzero()[:, 0].tolist()
+        names = [columns[index].name if columns else f"feature {index}" for index in free]
+        shifts = {}
+        for method in dict.fromkeys([self.strongest, "flow"]):
+            moved = self.trial.outcomes[method].moved.to(self.x.device)
+            shifts[method] = domain.shift(self.x, moved)[:, free].cpu().numpy()
+        fixed = [column.name for column in columns or () if column.frozen]
+        caption = f"The features that move most{self.at}, over {len(self.x):,} test samples."
+        caption += f" Held fixed: {', '.join(fixed)}." if fixed else ""
+        return (
+            "features",
+            caption,
+            partial(breakdowns.by_feature, names, shifts, unit(self.subject)),
+        )
+
+    def _classes(self, before: Tensor) -> Exhibit:
+        after = self.trial.outcomes[self.strongest].prediction
+        arrays = [
+            np.asarray(part).ravel().astype(int) for part in (self.clean.label, before, after)
+        ]
+        caption = (
+            f"The classes that suffer most under {self.strongest}{self.at}, and what they become."
+        )
+        draw = partial(breakdowns.by_class, *arrays, self.strongest, self.subject.class_name)
+        return "classes", caption, draw
+
+    def _trajectories(self) -> Iterator[Exhibit]:
+        target, worst = self.target, self.trial.worst
+        frames = worst.trajectory(self.x, self.y)
+        times = np.linspace(0, worst._flow.config.blocks, len(frames)).tolist()
+        w2 = [target.domain.cost(self.x, frame).mean().sqrt().item() for frame in frames]
+        risk = [target.loss(target.output(frame), self.y).mean().item() for frame in frames]
+        where = f"after each substep{self.at}, on the first {len(self.x):,} test samples"
+        curves = {"W₂ distance": w2, "risk": risk}
+        yield "progress", f"Distance and risk {where}.", partial(paths.over_time, times, curves)
+
+        shown = np.unique(
+            np.linspace(0, len(frames) - 1, _MOST_FRAMES).round().astype(int)
+        ).tolist()
+        if self.subject.schema.kind == "image":
+            chosen = self._most_moved(_COLUMNS)
+            titles = [
+                f"t = {time:.2f}\nW₂ = {far:.3g}" for time, far in zip(times, w2, strict=True)
+            ]
+            rows = [self._row(titles[index], frames[index][chosen], chosen) for index in shown]
+            caption = f"The same samples along the flow, with the set's distance {where}."
+            yield "trajectory", caption, partial(gallery, rows)
+
+        points = target.domain.standardise(self.x[:_MAPPED]).flatten(1).cpu().numpy()
+        if len(points) >= 8 and np.ptp(points, axis=0).any():
+            ways = target.domain.standardise(frames[shown][:, self._most_moved(_FOLLOWED)])
+            labels = self.y[:_MAPPED].reshape(len(points), -1)[:, 0].cpu().numpy()
+            name = self.subject.class_name if self.subject.schema.classes else None
+            draw = partial(paths.embedded, points, labels, ways.flatten(2).cpu().numpy(), name)
+            caption = (
+                "A t-SNE map of test samples, with the paths, from ring to star, of those that the "
+                "flow moves most. A path stays short unless a sample comes to resemble others."
+            )
+            yield "tsne", caption, draw
+
+    def _most_moved(self, count: int) -> list[int]:
+        """The samples that the flow moves furthest, taking each label in turn."""
+        order = (
+            self.trial.outcomes["flow"].cost[: len(self.x)].argsort(descending=True, stable=True)
+        )
+        labels = pd.Series(self.clean.label[order].reshape(len(order), -1)[:, 0].numpy())
+        turns = labels.groupby(labels).cumcount().to_numpy()
+        return order[np.argsort(turns, kind="stable")[:count]].tolist()
+
+    def _row(
+        self, title: str, images: Tensor, chosen: list[int], distances: Tensor | None = None
+    ) -> Row:
+        target, images = self.target, images.to(self.x.device)
+        output = target.output(images)
+        if isinstance(target.loss, ClassLoss):
+            predicted = target.loss.predict(output)
+            captions = [short(self.subject.class_name(index), 10) for index in predicted.tolist()]
+            wrong = (predicted != self.y[chosen].view(-1)).tolist()
+        else:
+            captions = [f"{row.flatten()[0]:.3g}" for row in output]
+            wrong = [False] * len(chosen)
+        if distances is not None:
+            captions = [f"{a} ({b:.2g})" for a, b in zip(captions, distances.tolist(), strict=True)]
+        clean = target.domain.standardise(self.x)
+        low, high = clean.min().clamp(max=0), clean.max().clamp(min=1)
+        pixels = (target.domain.standardise(images) - low) / (high - low)
+        return Row(title, pixels.cpu().numpy(), captions, wrong)

@@ -1,0 +1,156 @@
+"""What an attack found, in words: the answer, and all that its reader should know beside it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from flowdro.api.worst import WorstCase
+from flowdro.base.imports import is_spec
+from flowdro.evaluation.comparison import rivals_distance
+from flowdro.evaluation.outcome import Outcome
+from flowdro.jobs.attack.config import AttackConfig
+from flowdro.jobs.attack.subject import Subject
+from flowdro.runs.summary import figure
+from flowdro.training.batches import examples
+from flowdro.transport.probe import dead_share
+
+# The columns that the terminal shows.
+COLUMNS = ["method", "radius", "w2", "risk", "accuracy", "rmse", "seconds"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One flow, and every method's outcome at its distance."""
+
+    name: str
+    worst: WorstCase
+    outcomes: dict[str, Outcome]
+    table: pd.DataFrame
+    train_seconds: float
+
+    def strongest(self, objective: str | None = None) -> pd.Series:
+        """The row of the attack that did most harm, by default by the run's own objective."""
+        attacks = self.table[self.table["method"] != "clean"]
+        by_error = (objective or self.worst.objective) == "error"
+        return attacks.loc[attacks["accuracy"].idxmin() if by_error else attacks["risk"].idxmax()]
+
+
+def headline(trial: Trial) -> str:
+    """The worst that any method found, as a lower bound on the truth."""
+    clean, row = trial.table.iloc[0], trial.strongest()
+    changes = [f"risk from {figure(clean['risk'])} to {figure(row['risk'])}"]
+    if pd.notna(row["accuracy"]):
+        accuracy = f"accuracy from {clean['accuracy']:.1%} to {row['accuracy']:.1%}"
+        changes.insert(0 if trial.worst.objective == "error" else 1, accuracy)
+    elif "rmse" in row:
+        changes.append(f"RMSE from {figure(clean['rmse'])} to {figure(row['rmse'])}")
+    return (
+        f"Moving the test data by a W2 distance of {figure(row['w2'])} takes the model's "
+        f"{' and its '.join(changes)} ({row['method']}). This is the worst that any method found, "
+        "so it is a lower bound: the true worst case may be worse."
+    )
+
+
+def notes(config: AttackConfig, subject: Subject, trials: Sequence[Trial]) -> list[str]:
+    """The caveats, the gravest first."""
+    distances = [note for trial in trials for note in _on_distances(trial)]
+    last = trials[-1]
+    return [*_on_model(config, subject, last), *distances, *_on_attack(last), *subject.notes]
+
+
+def key_figures(trials: Sequence[Trial]) -> dict[str, float]:
+    """The strongest attack at each budget, as flat keys."""
+    return {
+        f"worst/{trial.name}/{name}": float(value)
+        for trial in trials
+        for name, value in trial.strongest().dropna().items()
+        if name in ("w2", "risk", "accuracy", "rmse")
+    }
+
+
+def glossary(subject: Subject) -> dict[str, str]:
+    """What the table's rows and columns mean."""
+    return {
+        "flow": "The learned map. It moves unseen data without calling the model.",
+        "flow+refine": "Gradient steps from the flow's output, on one budget for the whole set.",
+        "pgd-l2": "Projected gradient ascent, with every sample in an equal Euclidean ball.",
+        "pgd-linf": "Projected gradient ascent, with every sample in an equal cube.",
+        "wrm": "Gradient ascent in which every sample pays the same price for squared distance.",
+        "radius": "The distance that was asked for.",
+        "w2": f"The root-mean-square distance that was measured, in {unit(subject)}. It is the "
+        "cost of one coupling, so the true W2 distance is at most this.",
+        "risk": f"The mean loss ({subject.loss}) over {len(subject.test):,} test samples.",
+        "rmse": "The root-mean-square error, in the label's own units.",
+        "seconds": "The time to attack the test set once, with no training or search.",
+        "risk_se": "A standard error over test samples. It leaves out the luck of the seed.",
+        "top_tenth_share": "The share of the squared distance spent on the most moved tenth.",
+        "train_seconds": "The time to train and calibrate the flow.",
+    }
+
+
+def unit(subject: Subject) -> str:
+    """The unit of distance."""
+    names = {"image": "pixel values", "table": "standard deviations of the training data"}
+    return names.get(subject.schema.kind, "the data's own units")
+
+
+def _on_model(config: AttackConfig, subject: Subject, trial: Trial) -> Iterator[str]:
+    clean, target = trial.outcomes["clean"], subject.problem.target
+    if clean.wrong is not None:
+        accuracy = 1 - clean.wrong.float().mean()
+        commonest = clean.label.unique(return_counts=True)[1].max() / len(clean.label)
+        if accuracy <= commonest < 1:
+            yield (
+                f"The model is right on {accuracy:.1%} of the clean data, and always naming the "
+                f"commonest class gives {commonest:.1%}. Check its weights, its normalisation and "
+                "the order of its classes."
+            )
+    x, y = (part.to(target.device) for part in examples(subject.test, 256))
+    if (dead := dead_share(target, x, y)) > 0.02:
+        yield (
+            f"The loss has no gradient on {dead:.0%} of the samples. Every method here follows "
+            "gradients, so the model may look more robust than it is."
+        )
+    if is_spec(config.model) and not config.test_data and config.source.kind in _SPLIT_HERE:
+        yield (
+            "The test set is a random share of the data. If the model was trained on those "
+            "samples, every figure flatters it: give samples it has not seen, with --test_data."
+        )
+
+
+def _on_distances(trial: Trial) -> Iterator[str]:
+    radius, flow = trial.worst.radius, trial.outcomes["flow"].w2
+    wanted = rivals_distance(flow, radius)
+    if radius and abs(flow / radius - 1) > 0.05:
+        rivals = "match that" if wanted == flow else "were given the whole radius"
+        yield (
+            f"At radius {radius:g} the flow, calibrated on validation data, moves the test data "
+            f"by {figure(flow)}. The other methods {rivals}."
+        )
+    for method, outcome in trial.outcomes.items():
+        if method not in ("clean", "flow") and abs(outcome.w2 - wanted) > 0.01 * wanted:
+            spent = outcome.wrong is not None and bool(outcome.wrong.all())
+            yield (
+                f"{method} moves the data by {figure(outcome.w2)} where {figure(wanted)} was "
+                + ("allowed: it needs no more to get every sample wrong." if spent else "wanted.")
+            )
+
+
+def _on_attack(trial: Trial) -> Iterator[str]:
+    row = trial.strongest()
+    if row["w2"] == 0:
+        return
+    if pd.notna(row["accuracy"]) and trial.worst.objective == "risk":
+        lowest = trial.strongest("error")
+        yield (
+            f"The lowest accuracy here is {lowest['accuracy']:.1%} ({lowest['method']}), but this "
+            "run maximised the risk. To find how low accuracy can go, use --objective error."
+        )
+    yield (
+        f"Under {row['method']}, the most moved tenth of the samples take "
+        f"{row['top_tenth_share']:.0%} of the budget."
+    )
+
+
+_SPLIT_HERE = ("arrays", "images", "table")

@@ -1,0 +1,127 @@
+"""Preparing an attack: the data, the model and the space, all tried before any flow is trained."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from flowdro.api.problems import aim, domain_of, space_for
+from flowdro.base.errors import InputError
+from flowdro.base.files import digest
+from flowdro.base.imports import is_spec, resolve
+from flowdro.datamodules.options import DataSource
+from flowdro.datamodules.samples import Samples
+from flowdro.datamodules.schema import Schema
+from flowdro.datamodules.sources import open_data
+from flowdro.jobs.attack.config import AttackConfig
+from flowdro.models.user import load_model
+from flowdro.models.wrappers import Encoded, Normalized, TensorOutput
+from flowdro.training.batches import examples
+from flowdro.training.flows import Problem
+from flowdro.training.isolation import seeded
+from flowdro.training.pretraining import pretrain_model
+from flowdro.training.workshop import Workshop
+from flowdro.transport.domain import Domain
+from flowdro.transport.flow import check_field
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is attacked. `seconds` is the time that its pretraining took, whenever that was."""
+
+    problem: Problem
+    test: Samples
+    schema: Schema
+    loss: str
+    notes: list[str]
+    seconds: dict[str, float]
+
+    def class_name(self, index: int) -> str:
+        """The name of a class. A model may know more classes than its data shows."""
+        names = self.schema.classes or []
+        return names[index] if index < len(names) else str(index)
+
+
+def prepare(config: AttackConfig, workshop: Workshop) -> Subject:
+    """Read the data, load or pretrain the model and the encoder, and check them together."""
+    workshop.watcher.begin("data")
+    splits, device = open_data(config.source), workshop.device
+    train, val, test = (part.to(device) for part in (splits.train, splits.val, splits.test))
+    workshop.watcher.end("data")
+    schema, provenance, seconds = splits.schema, _provenance(config.source), {}
+
+    domain = _pixel_domain(config, schema) if config.normalized else domain_of(schema)
+    domain.check(examples(train, 256)[0].cpu())
+    if config.encoder.kind == "none":
+        check_field(config.flow, schema.shape)
+    if config.objective == "error" and schema.classes is None:
+        raise InputError("the labels are quantities, with no classes to get wrong; use 'risk'.")
+    loss = config.loss or ("cross-entropy" if schema.classes else "mse")
+    function = _function(loss) if is_spec(loss) else loss
+
+    if is_spec(config.model):
+        # A factory may draw random weights, and a resumed run must get the same ones.
+        with seeded(config.pretrain.seed, device):
+            model = _users_model(config, schema)
+    else:
+        name = _suitable_model(schema) if config.model == "auto" else config.model
+        model, seconds["model"] = pretrain_model(
+            name, config.pretrain, train, schema, workshop, provenance
+        )
+    target, goal = aim(model, function, config.objective, domain, [train, val, test], device)
+    space, spent = space_for(config.encoder, train, domain, workshop, provenance)
+    if spent:
+        seconds["encoder"] = spent
+    problem = Problem(target, goal, space, train, val)
+    for budget in config.budgets:
+        problem.check(budget)
+    return Subject(problem, test, schema, loss, splits.notes, seconds)
+
+
+def _users_model(config: AttackConfig, schema: Schema) -> nn.Module:
+    weights = None if config.weights is None else Path(config.weights).expanduser()
+    model = load_model(config.model, config.model_args, weights)
+    if config.mean and config.std and not config.normalized:
+        model = Normalized(model, config.mean, config.std)
+    if config.encode is not None:
+        model = Encoded(model, _function(config.encode), schema)
+    return TensorOutput(model, len(schema.classes) if schema.classes else None)
+
+
+def _function(spec: str) -> Any:
+    if not callable(function := resolve(spec)):
+        raise InputError(f"{spec} is a {type(function).__name__}; name a function.")
+    return function
+
+
+def _suitable_model(schema: Schema) -> str:
+    if schema.kind != "image" or min(schema.shape[1:]) < 12:
+        return "mlp"
+    return "lenet" if math.prod(schema.shape) <= 1024 else "convnet"
+
+
+def _pixel_domain(config: AttackConfig, schema: Schema) -> Domain:
+    """The domain of data that is (pixels − mean) / std, with distances counted in pixels."""
+    shape = (-1,) + (1,) * (len(schema.shape) - 1)
+    mean, std = (torch.tensor(values).view(shape) for values in (config.mean, config.std))
+    if not {len(mean), len(std)} <= {1, schema.shape[0]}:
+        raise InputError(
+            f"--mean has {len(mean)} values and --std {len(std)}, but the data has "
+            f"{schema.shape[0]} channel(s). Give one value for each channel, or one for all."
+        )
+    bounds = config.bounds or ((0, 1) if len(schema.shape) > 1 else (-math.inf, math.inf))
+    lower, upper = ((bound - mean) / std for bound in bounds)
+    return Domain(schema.shape, center=-mean / std, scale=1 / std, lower=lower, upper=upper)
+
+
+def _provenance(source: DataSource) -> dict[str, Any]:
+    """All that decides the training data, for the key of the pretraining cache."""
+    if source.kind == "built-in":
+        draw = {"max_samples": source.max_samples, "seed": source.seed}
+        return {"data": source.data} | (draw if source.max_samples else {})
+    facts = asdict(replace(source, data="", test_data=None, data_dir=None, freeze=()))
+    name = source.data.rpartition(":")[2] if is_spec(source.data) else None
+    return facts | {"data": [digest(path) for path in source.files()], "name": name}

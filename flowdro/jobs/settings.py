@@ -1,0 +1,163 @@
+"""From a preset or a YAML file, and flags, to a job's config. Nothing here imports torch."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser
+
+from flowdro.base.checks import check_choice
+from flowdro.base.errors import InputError
+
+Config = TypeVar("Config")
+
+
+def presets(job: str) -> dict[str, Any]:
+    """The files of a job's presets, by name."""
+    folder = resources.files("flowdro.configs") / job
+    files = sorted(folder.iterdir(), key=str) if folder.is_dir() else []
+    return {file.name.removesuffix(".yaml"): file for file in files if file.name.endswith(".yaml")}
+
+
+def read_config(job: str, name: str) -> dict[str, Any]:
+    """The nested settings of a YAML file, or else of the job's preset of that name."""
+    if name.lower().endswith((".yaml", ".yml")):
+        file = Path(name).expanduser()
+    else:
+        check_choice("preset", name, presets(job))
+        file = presets(job)[name]
+    try:
+        # Given bytes, the parser finds the encoding from the byte-order mark.
+        settings = yaml.load(file.read_bytes(), _StrictLoader)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"{name} is not valid YAML in UTF-8: {' '.join(str(error).split())}"
+        ) from error
+    if not isinstance(settings, dict | None):
+        raise InputError(f"{name} must hold keys and values, as in 'radius: 1'.")
+    return settings or {}
+
+
+def build_config(
+    kind: type[Config], base: Mapping[str, Any], flags: Mapping[str, str] | None = None
+) -> Config:
+    """The config with `base` over its defaults, and `flags`, by dotted key, over that.
+
+    The dataclass may list `ALTERNATIVES`: pairs of keys, of which a flag for one clears the other
+    from `base`.
+    """
+    hints, flags = keys_of(kind), flags or {}
+    values = _flattened(base, hints)
+    for key in [*values, *flags]:
+        check_choice("key", key, hints)
+    for pair in getattr(kind, "ALTERNATIVES", ()):
+        if any(key in flags and flags[key] != "null" for key in pair):
+            values = {key: value for key, value in values.items() if key not in pair}
+    texts = {key: _as_flag(value) for key, value in values.items()} | dict(flags)
+
+    parser = parser_for(kind)
+    for key, text in texts.items():
+        texts[key] = _listed(text, hints[key])
+    try:
+        parsed = parser.parse_args([f"--{key}={text}" for key, text in texts.items()])
+    except ArgumentError as error:
+        raise _wrong_type(str(error), texts, hints) from error
+    return kind(**vars(parser.instantiate(parsed)))
+
+
+def parser_for(kind: type, prog: str = "flowdro", description: str | None = None) -> ArgumentParser:
+    """A parser with a flag for each key, described by the dataclasses' docstrings."""
+    parser = ArgumentParser(
+        prog=prog, description=description, exit_on_error=False, allow_abbrev=False
+    )
+    parser.add_class_arguments(kind, as_group=False)
+    return parser
+
+
+def keys_of(kind: type) -> dict[str, Any]:
+    """The type of each dotted key of a config."""
+    hints, keys = get_type_hints(kind), {}
+    for field in dataclasses.fields(kind):
+        hint = hints[field.name]
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            keys |= {f"{field.name}.{key}": inner for key, inner in keys_of(hint).items()}
+        else:
+            keys[field.name] = hint
+    return keys
+
+
+def as_plain(config: Any) -> dict[str, Any]:
+    """A config as nested dicts and lists, for YAML."""
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+def changed(config: Any) -> dict[str, Any]:
+    """The dotted keys that are not at their defaults, with their values."""
+    hints = keys_of(type(config))
+    defaults = _flattened(as_plain(type(config)()), hints)
+    return {k: v for k, v in _flattened(as_plain(config), hints).items() if v != defaults[k]}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [str(key.value) for key, _ in node.value]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise yaml.YAMLError(f"the key {repeated[0]!r} appears twice. Keep one.")
+        return super().construct_mapping(node, deep)
+
+
+def _flattened(
+    nested: Mapping[str, Any], keys: Mapping[str, Any], prefix: str = ""
+) -> dict[str, Any]:
+    flat = {}
+    for name, value in nested.items():
+        key = f"{prefix}{name}"
+        if key not in keys and isinstance(value, Mapping):
+            flat |= _flattened(value, keys, f"{key}.")
+        elif value is not None or not any(known.startswith(f"{key}.") for known in keys):
+            flat[key] = value
+    return flat
+
+
+def _as_flag(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, default=str).replace("Infinity", ".inf").replace("NaN", ".nan")
+
+
+def _options(hint: Any) -> Sequence[Any]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+
+
+def _listed(text: str, hint: Any) -> str:
+    """Let a list key take one value, and a number be `inf` or `nan` as people write them."""
+    if "float" in str(hint):
+        text = re.sub(r"(?<![.\w])(inf|nan)\b", r".\1", text.lower())
+    lists = [option for option in _options(hint) if get_origin(option) is list]
+    if not lists or text.lstrip().startswith("[") or text == "null":
+        return text
+    return (
+        json.dumps([text])
+        if get_args(lists[0]) == (str,)
+        else f"[{json.dumps(text) if ',' in text else text}]"
+    )
+
+
+def _wrong_type(message: str, texts: Mapping[str, str], hints: Mapping[str, Any]) -> InputError:
+    found = re.search(r'key "([\w.]+)"', message)
+    if found is None or found[1] not in texts:
+        return InputError(" ".join(message.split()))
+    hint = hints[found[1]]
+    wanted = re.sub(r"typing\.|<class '|'>", "", str(hint)).replace("None", "null")
+    example = ' A list is written "[1, 2]".' if "list" in wanted or "tuple" in wanted else ""
+    return InputError(f"{found[1]} is {texts[found[1]]}, but it must be of type {wanted}.{example}")

@@ -1,0 +1,62 @@
+"""The report: one HTML page that needs no other file."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+
+from flowdro.base.errors import InputError
+from flowdro.base.files import write_text
+from flowdro.runs.folder import RunFolder
+from flowdro.runs.summary import Summary, read_rows
+
+
+def write_report(run: RunFolder, path: Path | None = None) -> Path:
+    """Render a run's report from its folder alone."""
+    record, path = run.record, path or run.path / "report.html"
+    try:
+        pictures = [
+            ((run.path / "figures" / f"{name}.png").read_bytes(), caption)
+            for name, caption in record["figures"].items()
+        ]
+        summary = Summary(record["headline"], read_rows(run.path / "results.csv"), record["notes"])
+        settings = (run.path / "config.yaml").read_text(encoding="utf-8")
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename} is missing. Run again with --overwrite.") from error
+    facts = {"device": record["device"], **record["versions"]}
+    facts |= {f"seconds, {name}": f"{value:.1f}" for name, value in record["seconds"].items()}
+    title = f"flowdro {record['job']}: {run.path.resolve().name}"
+    write_page(path, title, summary, pictures, record["glossary"], facts, settings)
+    return path
+
+
+def write_page(
+    path: Path,
+    title: str,
+    summary: Summary,
+    pictures: Sequence[tuple[bytes, str]],
+    glossary: Mapping[str, str],
+    facts: Mapping[str, str] | None = None,
+    settings: str = "",
+) -> None:
+    """Write a page with PNG `pictures` and their captions. All text is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("flowdro.runs", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        title=title,
+        summary=summary,
+        pictures=[(base64.b64encode(png).decode(), caption) for png, caption in pictures],
+        glossary={name: text for name, text in glossary.items() if _mentioned(name, summary)},
+        facts=facts or {},
+        settings=settings,
+    )
+    write_text(path, page)
+
+
+def _mentioned(term: str, summary: Summary) -> bool:
+    return any(term in row or term in row.values() for row in summary.rows)

@@ -1,0 +1,56 @@
+"""What a command has to tell its user, and how numbers are written for people."""
+
+import csv
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flowdro.runs.folder import RunFolder
+
+_PERCENTAGES = ("accuracy", "accuracy_se", "top_tenth_share")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The answer in a sentence, a table of text, caveats, and a last line on where things are."""
+
+    headline: str
+    rows: Sequence[Mapping[str, str]] = field(default_factory=list)
+    notes: Sequence[str] = field(default_factory=list)
+    footer: str = ""
+
+
+def summarise(run: RunFolder, footer: str = "") -> Summary:
+    """The summary of a run, whose record holds a `headline`, `notes` and the `columns` to show."""
+    rows = read_rows(run.path / "results.csv", run.record["columns"])
+    return Summary(run.record["headline"], rows, run.record["notes"], footer)
+
+
+def read_rows(path: Path, columns: Sequence[str] | None = None) -> list[dict[str, str]]:
+    """Some or all columns of a result table, with numbers rounded, and empty columns left out."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    names = [name for name in columns or rows[0] if any(row.get(name) for row in rows)]
+    return [{name: _cell(name, row[name]) for name in names} for row in rows]
+
+
+def figure(value: float) -> str:
+    """Four significant digits or so, with no exponent unless the number is extreme."""
+    if value and not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.2e}"
+    return f"{value:,.{max(3 - math.floor(math.log10(abs(value) or 1)), 0)}f}"
+
+
+def _cell(column: str, text: str) -> str:
+    try:
+        value = float(text)
+    except ValueError:
+        return text
+    if column in _PERCENTAGES:
+        return f"{value:.2%}"
+    if column.endswith("seconds"):
+        return f"{value:.2f}"
+    if column == "radius":
+        return f"{value:g}"
+    return text if text.isdigit() or not math.isfinite(value) else figure(value)

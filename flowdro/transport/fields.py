@@ -7,12 +7,12 @@ Both start at zero, so an untrained block is the identity.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from flowdro.base.errors import InputError
 from flowdro.transport.batched import spread
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -45,6 +45,8 @@ class Field(nn.Module):
 class MLPField(Field):
     """d-width-…-width-d, on the flattened state."""
 
+    default_width = 256
+
     def __init__(
         self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
     ) -> None:
@@ -68,14 +70,11 @@ class ConvField(Field):
     strides 1-2-1-1-2-1.
     """
 
+    default_width = 32
+
     def __init__(
         self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
     ) -> None:
-        if len(shape) != 3:
-            raise InputError(
-                f"the field 'conv' needs samples of shape (channels, height, width), but they have "
-                f"shape {tuple(shape)}. Use the field 'mlp'."
-            )
         super().__init__([width, width, 2 * width, width, width], labels, activation, gated)
         self.hidden = nn.ModuleList(
             [
@@ -104,7 +103,4 @@ def _zeroed(layer: nn.Module) -> nn.Module:
     return layer
 
 
-FIELDS: dict[str, Callable[[Sequence[int], int, int, str, bool], Field]] = {
-    "mlp": MLPField,
-    "conv": ConvField,
-}
+FIELDS: dict[str, Any] = {"mlp": MLPField, "conv": ConvField}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +33,7 @@ class Clipper(ABC):
         """All that `add` needs of each sample and that the weights do not change, each (n, ...)."""
         return x, y
 
-    def steps(self, encoded: Sequence[Tensor], present: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    def steps(self, encoded: Sequence[Tensor], present: Tensor) -> Iterator[tuple[Any, ...]]:
         """Cut tensors of shape (steps, replications, lot, ...) into the arguments of each `add`.
 
         `present` is 1 for a member of the lot and 0 for padding.
@@ -40,7 +41,7 @@ class Clipper(ABC):
         return zip(*encoded, present, strict=True)
 
     @abstractmethod
-    def add(self, *lot: Tensor) -> None:
+    def add(self, *lot: Any) -> None:
         """total += Σ gᵢ · min(1, clip / ‖gᵢ‖), over the gradients gᵢ of one lot at `weights`."""
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:

@@ -6,15 +6,15 @@ replications go through the same batched products. Small lots cost little more t
 torch, so the passes are written out and autograd is left out.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from flowdro.privacy.clipping import Clipper, trainable
-from flowdro.privacy.losses import Loss
+from flowdro.privacy.clipping import Clipper
+from flowdro.privacy.losses import Loss, MarginLoss
+from flowdro.privacy.margin import MarginClipper
 
 
 class _Activation(NamedTuple):
@@ -86,31 +86,6 @@ class StackClipper(Clipper):
             total.add_gradient(delta.mul_(scale), a)
 
 
-class ScalarClipper(Clipper):
-    """One layer with one output. Clipping is then a clamp of δ to ±clip/‖x‖, known in advance."""
-
-    def __init__(self, models: Sequence[nn.Module], loss: Loss, clip: float) -> None:
-        super().__init__(models, loss, clip)
-        self.column, self.row = self.weights[:, None].mT, self.total[:, None]
-
-    def encode(self, x: Tensor, y: Tensor) -> Sequence[Tensor]:
-        # A bias follows the weights, and is the weight of one more input that is always 1.
-        x = x.flatten(1)
-        x = F.pad(x, (0, len(trainable(self.models[0])) - 1), value=1)
-        limit = (self.clip / x.norm(dim=1, keepdim=True)).nan_to_num_(nan=torch.nan)
-        return x, self.loss.target(y, 1, x.dtype), limit
-
-    def steps(self, encoded: Sequence[Tensor], present: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        x, target, limit = encoded
-        limit = limit * present[..., None]
-        return zip(x, target, -limit, limit, strict=True)
-
-    def add(self, *lot: Tensor) -> None:
-        x, target, low, high = lot
-        delta = self.loss.gradient(torch.bmm(x, self.column), target)
-        self.row.baddbmm_(delta.clamp_(low, high).mT, x)
-
-
 def is_linear_stack(model: nn.Module, sample_dims: int) -> bool:
     """Whether `model` is provably Linear, activation, …, Linear on samples with so many axes.
 
@@ -133,8 +108,9 @@ def is_linear_stack(model: nn.Module, sample_dims: int) -> bool:
 def stack_clipper(models: Sequence[nn.Module], loss: Loss, clip: float) -> Clipper:
     """The fastest clipper for these linear stacks."""
     stack = _without_flatten(_leaves(models[0]))
-    scalar = len(stack) == 1 and stack[0].out_features == 1
-    return (ScalarClipper if scalar else StackClipper)(models, loss, clip)
+    if len(stack) == 1 and isinstance(loss, MarginLoss) and MarginClipper.suits(stack[0]):
+        return MarginClipper(models, loss, clip)
+    return StackClipper(models, loss, clip)
 
 
 def _leaves(model: nn.Module) -> list[nn.Module]:

@@ -1,8 +1,12 @@
 """Per-sample losses for DP-SGD, with their gradients in closed form where there is one."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -33,7 +37,15 @@ class Loss:
         return gradients.contiguous().view_as(output)
 
 
-class CrossEntropy(Loss):
+class MarginLoss(Loss, ABC):
+    """A loss that, on a single output, is a rising function φ of the margin (1 − 2y)·output."""
+
+    @abstractmethod
+    def slope(self, margins: NDArray[np.floating]) -> None:
+        """Replace each margin by φ′ of it."""
+
+
+class CrossEntropy(MarginLoss):
     """Cross-entropy of logits. A single logit is that of class 1 against class 0."""
 
     def __init__(self) -> None:
@@ -51,8 +63,11 @@ class CrossEntropy(Loss):
     def gradient(self, output: Tensor, target: Tensor) -> Tensor:
         return (output.sigmoid_() if output.shape[-1] == 1 else output.softmax(-1)).sub_(target)
 
+    def slope(self, margins: NDArray[np.floating]) -> None:
+        expit(margins, margins)
 
-class Hinge(Loss):
+
+class Hinge(MarginLoss):
     """max(0, 1 − s·output) with s = ±1: the loss of a support vector machine on two classes."""
 
     def __init__(self) -> None:
@@ -72,6 +87,9 @@ class Hinge(Loss):
 
     def gradient(self, output: Tensor, target: Tensor) -> Tensor:
         return output.mul_(target).gt_(-1).mul_(target)
+
+    def slope(self, margins: NDArray[np.floating]) -> None:
+        np.greater(margins, -1, margins)
 
 
 LOSSES: dict[str, Loss] = {"cross-entropy": CrossEntropy(), "hinge": Hinge()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ def lots(
     mechanism: SampledGaussian,
     sample_size: int,
     rng: np.random.Generator,
-) -> Iterator[tuple[Tensor, ...]]:
+) -> Iterator[tuple[Any, ...]]:
     """The arguments of `clipper.add` at each step. Every replication draws its own lots."""
     weights = clipper.weights
     per_step = len(weights) * mechanism.lot_size

@@ -1,0 +1,144 @@
+"""What tests all over the suite share: a clean environment, the command line and small problems."""
+
+import contextlib
+import json
+import os
+import struct
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from flowdro.cli import main
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a CUDA device")
+    # Workers that each took every core would only slow one another down.
+    if hasattr(config, "workerinput"):
+        torch.set_num_threads(1)
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    needs_all = os.environ.get("FLOWDRO_TESTS_NEED_ALL")
+    if needs_all and report.skipped and "cuda" not in str(report.longrepr).lower():
+        report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    """Keep the tests out of the user's caches, and W&B off the network."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in (
+            "FLOWDRO_CACHE",
+            "FLOWDRO_DATA",
+            "WANDB_CACHE_DIR",
+            "WANDB_CONFIG_DIR",
+            "WANDB_DATA_DIR",
+        ):
+            patch.setenv(name, str(home / name.lower()))
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        yield
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder with the real MNIST, CIFAR-10 and Adult."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs `flowdro` in this process: cli("attack", "--radius", 1) gives its status and output."""
+
+    def run(*arguments):
+        out, err = StringIO(), StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = main([str(argument) for argument in arguments])
+        return Answer(status, out.getvalue(), err.getvalue())
+
+    return run
+
+
+@dataclass
+class Logged:
+    id: str
+    config: dict
+    history: list
+    axes: dict
+
+
+@pytest.fixture(scope="session")
+def read_wandb():
+    """Reads back every offline W&B run under a folder, in the order in which they started."""
+    return lambda folder: [_logged(path) for path in sorted(Path(folder).rglob("offline*/*.wandb"))]
+
+
+def _logged(path):
+    logged = Logged("", {}, [], {})
+    for record in _records(path.read_bytes()):
+        kind = record.WhichOneof("record_type")
+        if kind == "run":
+            logged.id = record.run.run_id
+            logged.config |= _items(record.run.config.update)
+        elif kind == "history":
+            logged.history.append(_items(record.history.item))
+        elif kind == "metric":
+            metric = record.metric
+            logged.axes[metric.glob_name or metric.name] = metric.step_metric
+    return logged
+
+
+def _items(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def _records(data):
+    """W&B's log is LevelDB's: chunks with a 7-byte header, in blocks of 32 KiB."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    at, pending = 7, b""
+    while at + 7 <= len(data):
+        if (left := -at % 32768) and left < 7:
+            at += left
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        pending += data[at + 7 : at + 7 + length]
+        at += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""

@@ -1,5 +1,6 @@
 """Estimates of ε for thousands of candidates, from a few dozen calls to its oracle."""
 
+import itertools
 from collections.abc import Callable
 from functools import cached_property
 
@@ -29,6 +30,12 @@ class Screen:
         """The objective at the tabulated points."""
         return self._tabulated[1]
 
+    @property
+    def cheapest(self) -> Array:
+        """The point with the least value that was found, shape (1, d)."""
+        points, values = self._tabulated
+        return points[[values.argmin()]]
+
     def measure(self, points: Array) -> tuple[Array, Array]:
         """Those of `points` at which the oracle gives a usable value, and the values."""
         values = np.array([self._ask(settings) for settings in self.space.settings(points)])
@@ -42,7 +49,8 @@ class Screen:
     def estimate(self, points: Array) -> Array:
         """The interpolated objective at `points`."""
         squashed, _ = self._surrogate.predict(self.space.features(points))
-        return self._centre + self._width * np.sinh(squashed)
+        # Just below the least value, a slight error would promise a whole new step of the front.
+        return np.maximum(self._centre + self._width * np.sinh(squashed), self.table.min())
 
     def _ask(self, settings: Settings) -> float:
         try:
@@ -67,6 +75,13 @@ class Screen:
         points, values = self.measure((1.2 * sobol - 0.1).clip(0, 1))
         if len(points) < 2:
             raise ProposalError(f"the oracle for {self.objective.name} fails nearly everywhere")
+        # ε is monotone in most settings, so its least value lies at their ends.
+        for axis, end in itertools.product(range(len(self.space)), (0.0, 1.0)):
+            pushed = points[[values.argmin()]]
+            pushed[0, axis] = end
+            at, value = self.measure(pushed)
+            if len(at) and value[0] < values.min():
+                points, values = np.vstack([points, at]), np.hstack([values, value])
         return points, values
 
     @cached_property

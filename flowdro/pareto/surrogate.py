@@ -1,6 +1,8 @@
 """Gaussian processes with a Matérn-5/2 kernel, fitted by botorch."""
 
+import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,7 +10,7 @@ from botorch.exceptions import ModelFittingError
 from botorch.models import SingleTaskGP
 from botorch.models.utils.gpytorch_modules import get_covar_module_with_dim_scaled_prior
 from botorch.optim.fit import fit_gpytorch_mll_scipy
-from gpytorch.kernels import ScaleKernel
+from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from gpytorch.priors import LogNormalPrior
 from torch import Tensor
@@ -19,6 +21,27 @@ from flowdro.pareto.space import Array
 FIT_POINTS = 96
 FIT_OPTIONS = {"maxiter": 40, "ftol": 1e-4}
 
+KernelMaker = Callable[[int], Kernel]
+
+
+def matern(features: int) -> Kernel:
+    """One length scale for each feature, under botorch's prior."""
+    return get_covar_module_with_dim_scaled_prior(features, use_rbf_kernel=False)
+
+
+def trend_and_rest(features: int) -> Kernel:
+    """A curve in the last feature, plus a smaller function of them all.
+
+    Under one kernel, a strong trend makes every other feature look as if it hardly mattered.
+    """
+    trend = MaternKernel(active_dims=[features - 1], lengthscale_prior=_lengths(1))
+    rest = MaternKernel(ard_num_dims=features, lengthscale_prior=_lengths(features))
+    return trend + ScaleKernel(rest, outputscale_prior=LogNormalPrior(-2.0, 1.5))
+
+
+def _lengths(features: int) -> LogNormalPrior:
+    return LogNormalPrior(math.log(0.4 * math.sqrt(features)), 0.7)
+
 
 class Surrogate:
     """A GP of one objective. It is small and in float64, so it stays on the CPU.
@@ -27,12 +50,9 @@ class Surrogate:
         model: The botorch model, which holds every observation.
     """
 
-    def __init__(self, features: Array, targets: Array) -> None:
+    def __init__(self, features: Array, targets: Array, shape: KernelMaker = matern) -> None:
         x, y = torch.from_numpy(features), torch.from_numpy(targets)[:, None]
-        kernel = ScaleKernel(
-            get_covar_module_with_dim_scaled_prior(x.shape[1], use_rbf_kernel=False),
-            outputscale_prior=LogNormalPrior(0.5, 1.0),
-        )
+        kernel = ScaleKernel(shape(x.shape[1]), outputscale_prior=LogNormalPrior(0.5, 1.0))
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.simplefilter("ignore")
             self.model = SingleTaskGP(x, y, covar_module=kernel)
@@ -68,7 +88,7 @@ class Surrogate:
         self._factorise()
 
     def _factorise(self) -> None:
-        gram = self.model.covar_module.forward(self._x, self._x)
+        gram = self.model.covar_module(self._x).to_dense()
         gram.diagonal().add_(self.model.likelihood.noise)
         self._cholesky = torch.linalg.cholesky(gram)
         residual = self._y - self.model.mean_module.constant
@@ -76,7 +96,7 @@ class Surrogate:
 
     def _standardised(self, x: Tensor) -> tuple[Tensor, Tensor]:
         # botorch's posterior would build the covariance between thousands of candidates.
-        cross = self.model.covar_module.forward(self._x, x)
+        cross = self.model.covar_module(self._x, x).to_dense()
         explained = torch.linalg.solve_triangular(self._cholesky, cross, upper=False)
-        variance = self.model.covar_module.outputscale - explained.square().sum(dim=0)
+        variance = self.model.covar_module(x, diag=True) - explained.square().sum(dim=0)
         return self.model.mean_module.constant + self._weights @ cross, variance.clamp(min=1e-12)

@@ -14,11 +14,14 @@ from flowdro.pareto.screen import Screen
 from flowdro.pareto.searches.base import Problem
 from flowdro.pareto.searches.bayesian import BayesianSearch, Evidence
 from flowdro.pareto.space import Array
-from flowdro.pareto.surrogate import Surrogate
+from flowdro.pareto.surrogate import Surrogate, trend_and_rest
 from flowdro.pareto.warp import Warp
 
 # The best candidates have their ε computed exactly, until one keeps this share of the next one's gain.
 FINALISTS, GOOD_ENOUGH = 3, 0.9
+# The share of the GP's spread that counts. A trial is also a point of the front, so one that only
+# explores is lost, and the full spread sends many to settings that learn nothing.
+SPREAD = 0.6
 
 
 class ExactSearch(BayesianSearch):
@@ -37,11 +40,11 @@ class ExactSearch(BayesianSearch):
         self._screen = Screen(self.space, self.objectives[0], problem.known)
 
     def explore(self, count: int, rng: np.random.Generator) -> Array:
-        """Random points, with ε spread evenly over what is both reachable and of interest."""
-        points = rng.random((256, len(self.space)))
-        costs = self._screen.estimate(points)
+        """Random points, with ε spread evenly from the least that is reachable and of interest."""
+        points = np.vstack([self._screen.cheapest, rng.random((256, len(self.space)))])
+        costs = np.hstack([self._screen.table.min(), self._screen.estimate(points[1:])])
         low, high = self._span
-        target = low + (high - low) * (count % self.initial + 0.5) / self.initial
+        target = low + (high - low) * (count % self.initial) / self.initial
         return points[np.argsort(np.abs(costs - target), kind="stable")]
 
     def exploit(self, evidence: Evidence, rng: np.random.Generator) -> Array:
@@ -53,7 +56,7 @@ class ExactSearch(BayesianSearch):
         )
         features = self._features(evidence.points, costs)
         warps = [Warp(column) for column in on_axes(others, evidence.values[:, 1:]).T]
-        surrogates = [Surrogate(features, warp.targets) for warp in warps]
+        surrogates = [Surrogate(features, warp.targets, trend_and_rest) for warp in warps]
 
         def outcomes(points: Array, costs: Array, nodes: Array) -> list[Array]:
             features = self._features(points, costs)
@@ -74,7 +77,7 @@ class ExactSearch(BayesianSearch):
 
         def gain(points: Array, costs: Array) -> Array:
             # While nothing is expected to reach the box, a smaller ε is the way towards it.
-            return expected_gain(outcomes(points, costs, NORMAL_NODES), boxes) - 1e-15 * costs
+            return expected_gain(outcomes(points, costs, SPREAD * NORMAL_NODES), boxes) - 1e-15 * costs
 
         candidates = ranked(lambda at: gain(at, screen.estimate(at)), evidence.optimal, rng)
         best, most = candidates[:0], -np.inf

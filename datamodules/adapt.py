@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from torch.utils.data import DataLoader
@@ -12,6 +13,8 @@ from flowdro.datamodules.datasets import from_batches, from_dataset, from_loader
 from flowdro.datamodules.samples import Samples, TensorSamples
 
 Part = Literal["train", "val", "test"]
+
+_BARE_ARRAYS = {"Tensor", "ndarray", "DataFrame"}
 
 
 class MissingPart(InputError):  # noqa: N818
@@ -25,7 +28,7 @@ def as_samples(data: Any, part: Part = "train") -> Samples:
     `data` nor the global random state is changed.
     """
     if is_datamodule(data):
-        return ModuleParts(data, Keys()).samples(part)
+        return ModuleParts(data, Keys(), is_new=False).samples(part)
     if isinstance(data, DataLoader):
         return from_loader(data, Keys(), finish=None)
     is_pair = isinstance(data, tuple | list) and len(data) > 0 and hasattr(data[0], "shape")
@@ -42,19 +45,19 @@ def as_samples(data: Any, part: Part = "train") -> Samples:
     return from_dataset(data, Keys())
 
 
-_BARE_ARRAYS = {"Tensor", "ndarray", "DataFrame"}
-
-
 def is_datamodule(data: object) -> bool:
     """True for the datamodules of both `lightning` and `pytorch_lightning`, which share no base."""
     return hasattr(data, "train_dataloader") and hasattr(data, "setup")
 
 
 class ModuleParts:
-    """The parts of a datamodule, as a Trainer would hand them to a model."""
+    """The parts of a datamodule, as a Trainer would hand them to a model.
 
-    def __init__(self, module: Any, keys: Keys) -> None:
-        self.module, self.keys = copy.copy(module), keys
+    A module that `is_new` is always set up; any other only if its loaders do not work yet.
+    """
+
+    def __init__(self, module: Any, keys: Keys, *, is_new: bool) -> None:
+        self.module, self.keys, self.is_new = copy.copy(module), keys, is_new
         self._stages: set[str] = set()
 
     def samples(self, part: Part) -> Samples:
@@ -85,14 +88,11 @@ class ModuleParts:
     def _loader(self, part: Part) -> Any:
         make = getattr(self.module, f"{part}_dataloader")
         # Setting up a module that is ready could draw a new split, unlike the one its owner used.
-        if not self._stages:
-            try:
-                with own_randomness():
-                    loader = make()
-                if _has_data(loader):
+        if not (self.is_new or self._stages):
+            # One that is not ready can fail in any way.
+            with suppress(Exception), own_randomness():
+                if _has_data(loader := make()):
                     return loader
-            except Exception:  # A module that is not set up can fail in any way.
-                pass
         if self._defines("train_dataloader") or part == "val":
             self._set_up("fit")
         if part == "test":

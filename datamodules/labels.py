@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from flowdro.base.errors import InputError, unknown
+from flowdro.base.text import tidied
 from flowdro.datamodules.batches import check_finite
 from flowdro.datamodules.limits import MAX_CLASSES
 from flowdro.datamodules.options import DataSource
@@ -19,7 +20,7 @@ FEW_VALUES = 20
 
 def class_key(name: str) -> str:
     """What all spellings of a class share, so that ` Yes` is `yes` and `1.0` is `1`."""
-    key = " ".join(name.split()).casefold()
+    key = tidied(name).casefold()
     try:
         number = float(key) if "_" not in key else float("nan")
     except ValueError:
@@ -131,7 +132,7 @@ def from_names(counts: Mapping[str, int], source: DataSource) -> Labels:
     """What text labels mean, given how often each spelling occurs."""
     spellings: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        spellings.setdefault(class_key(name), []).append(name.strip())
+        spellings.setdefault(class_key(name), []).append(tidied(name))
     if all(key.removeprefix("-").isdecimal() for key in spellings):
         numbers = np.array(sorted(float(key) for key in spellings))
         return from_numbers(numbers, source, typed_as_integers=True)

@@ -1,6 +1,5 @@
 """Where the data comes from and how to read it. Nothing here imports torch, pandas or numpy."""
 
-import codecs
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,7 +80,7 @@ class LoaderConfig:
         if self.separator is not None and len(self.separator) != 1:
             raise InputError(f"loader.delimiter is {self.delimiter!r}; give one character, or tab.")
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "text".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(
                 f"unknown loader.encoding {self.encoding!r}. Give one such as utf-8 or cp1250."

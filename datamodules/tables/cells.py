@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from flowdro.base.text import tidied
+
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 # These could name a category, but among numbers they can only mean that there is none.
 NO_NUMBER = MISSING | {"none", "-", "--", "–", "—", "."}
@@ -23,7 +25,10 @@ _TO_PYTHON = {
     decimal: str.maketrans(decimal, ".", group + _GROUP_MARKS) for decimal, group in (".,", ",.")
 }
 _WITH_UNIT = re.compile(
-    r"[-+−(]?\s?[$€£¥]\s?[-\d][\d.,\s]*\)?|[-+−]?\d[\d.,\s]*[%$€£¥]|\([\d.,]+\)"
+    r"[-+−(]?\s?[$€£¥]\s?[-\d][\d.,\s]*\)?"  # $5
+    r"|[-+−]?\d[\d.,\s]*[-%$€£¥]"  # 12%, and the 3- of accounting software
+    r"|[-+−]?\d+[.,]\d+\s?(?:[^\W\d]|[°/])+"  # 1.5 kg
+    r"|\([\d.,]+\)"  # (3)
 )
 
 
@@ -52,9 +57,9 @@ def has_unit(cell: str) -> bool:
 
 def to_category(cell: str) -> str:
     """The category in a cell. All marks of a missing value give the empty string."""
-    return "" if cell.casefold() in MISSING else cell
+    return "" if cell.casefold() in MISSING else tidied(cell)
 
 
 def from_number(number: float, decimal: str) -> str:
-    """The cell for a number, with more digits than float32 holds."""
-    return f"{number:.10g}".replace(".", decimal)
+    """The cell for a number, to the 15 digits that a spreadsheet keeps."""
+    return f"{number:.15g}".replace(".", decimal)

@@ -44,14 +44,6 @@ class Codec:
         ]
         return np.stack(values, axis=1)
 
-    def labelled(self, chunk: Chunk, place: int, labels: Labels) -> Chunk:
-        """The rows that have a label."""
-        marks = no_label(labels.classes)
-        kept = [row for row, cell in enumerate(chunk.column(place)) if cell.casefold() not in marks]
-        return Chunk(
-            rows=[chunk.rows[row] for row in kept], lines=[chunk.lines[row] for row in kept]
-        )
-
     def labels(self, chunk: Chunk, place: int, labels: Labels) -> Tensor:
         """The class indices or the quantities of rows that all have a label."""
         if labels.classes is None:
@@ -93,9 +85,9 @@ class Codec:
         return np.array([codes[cell] for cell in cells], dtype=np.float64)
 
 
-def no_label(classes: list[str] | None) -> frozenset[str]:
-    """The cells that mark a missing label. A class may have such a name, as `NA` or `none`."""
-    return NO_NUMBER - {name.casefold() for name in classes or ()}
+def no_label(classes: list[str] | None, marks: frozenset[str] = NO_NUMBER) -> frozenset[str]:
+    """The `marks` of a missing label. A class may have such a name, as `NA` or `none`."""
+    return marks - {name.casefold() for name in classes or ()}
 
 
 def filled(x: Tensor, columns: list[Column]) -> Tensor:

@@ -44,12 +44,8 @@ def choose_columns(
         is_wanted = name in keep | categorical | freeze
         if profile.numbers + profile.texts == 0 and not is_wanted:
             empty.append(name)
-        elif profile.units * 2 > profile.texts and name not in categorical:
-            line, cell = profile.examples["unit"]
-            raise InputError(
-                f"{table.where(line, table.index(name))}: {cell!r} is not a plain number. Save the "
-                "column without units, or name it in --loader.categorical or --loader.drop."
-            )
+        elif name not in categorical and profile.has_units:
+            raise _not_plain(files[0], name, "name it in --loader.categorical or --loader.drop")
         elif profile.is_identifier(name) and not is_wanted:
             identifiers.append(name)
         elif profile.is_numeric and name not in categorical:
@@ -57,7 +53,7 @@ def choose_columns(
         else:
             columns.append(Column(name, categories=_categories(files, name), frozen=True))
     found = {
-        "These columns look like identifiers and are left out; --loader.keep keeps them": identifiers,
+        "These columns look like identifiers and are left out (see --loader.keep)": identifiers,
         "These columns are empty and are left out": empty,
         "These columns are categorical and do not move": [
             column.name for column in columns if column.categories is not None
@@ -73,6 +69,14 @@ def choose_columns(
             "Check --freeze, --loader.drop and --loader.categorical."
         )
     return columns, notes
+
+
+def _not_plain(file: Surveyed, name: str, alternative: str) -> InputError:
+    line, cell = file.profile(name).examples["unit"]
+    return InputError(
+        f"{file.table.where(line, file.table.index(name))}: {cell!r} is not a plain number. "
+        f"Save the column without units, or {alternative}."
+    )
 
 
 def _categories(files: list[Surveyed], name: str) -> list[str]:
@@ -97,10 +101,11 @@ def find_table_labels(
     first = files[0].profile(label)
     if first.numbers + first.texts == 0:
         raise InputError(f"the column {label!r} of {source.data} is empty. Check --label.")
+    if first.has_units and not source.loader.classes:
+        raise _not_plain(files[0], label, "list the classes in --loader.classes")
     # A few words among many numbers are mistakes, which reading the numbers will point to.
     if first.texts and not (first.is_numeric and len(first.counts) > FEW_VALUES):
-        names = {cell: count for cell, count in first.counts.items() if to_category(cell)}
-        return from_names(names, source)
+        return from_names(first.counts, source)
     if not first.is_counted and source.task != "classification":
         note = f"The labels take over {MAX_CATEGORIES:,} values, so the task is regression."
         return Labels(None, [] if source.task else [note])

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import unicodedata
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +13,9 @@ from typing import IO, Any
 import charset_normalizer
 
 from flowdro.base.errors import InputError, unknown
+from flowdro.base.text import tidied
 from flowdro.datamodules.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
+from flowdro.datamodules.tables.cells import to_number
 
 CHUNK_CELLS = 250_000
 
@@ -23,11 +24,12 @@ _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ENCODING_SAMPLE_BYTES = 1 << 24
 _HEADER_WITHIN_ROWS = 100
+_TOTALS = {"total", "total:", "totals", "grand total", "sum"}
 
 
 def name_key(name: str) -> str:
     """What all spellings of a column's name share."""
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    return tidied(name).casefold()
 
 
 @dataclass
@@ -49,6 +51,11 @@ class Chunk:
     def column(self, index: int) -> list[str]:
         """The cells of one column, without the spaces around them."""
         return [row[index].strip() for row in self.rows]
+
+    def having(self, index: int, blanks: Collection[str]) -> "Chunk":
+        """The rows whose cell in one column, in lower case, is none of `blanks`."""
+        kept = [row for row, cell in enumerate(self.column(index)) if cell.casefold() not in blanks]
+        return Chunk(rows=[self.rows[row] for row in kept], lines=[self.lines[row] for row in kept])
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class TableFile:
         if len(cells) > MAX_COLUMNS:
             raise InputError(f"{path} has over {MAX_COLUMNS:,} columns. Save it as an .npz file.")
         # pandas reads a column without a name, which is how it writes an index, under this one.
-        names = [cell.strip() or f"Unnamed: {place}" for place, cell in enumerate(cells)]
+        names = [tidied(cell) or f"Unnamed: {place}" for place, cell in enumerate(cells)]
         return cls(path, encoding, mark, -line, names)
 
     def find(self, name: str) -> int | None:
@@ -116,23 +123,26 @@ class TableFile:
         header: list[str] = []
         try:
             for line, cells in _records(self.path, self.encoding, self.delimiter):
+                if len(chunk.records) * width >= CHUNK_CELLS:
+                    yield chunk
+                    chunk = Chunk()
                 chunk.records.append(cells)
                 if line == self.header_line:
                     header = cells
                 elif line > self.header_line and any(map(str.strip, cells)):
-                    if cells == header or not any(map(str.strip, cells[1:])):
+                    if cells == header or _is_remark(cells):
                         chunk.remarks.append(line)
                     else:
                         self._check_width(line, cells)
                         chunk.rows.append(cells)
                         chunk.lines.append(line)
-                if len(chunk.records) * width >= CHUNK_CELLS:
-                    yield chunk
-                    chunk = Chunk()
         except csv.Error as error:
             raise InputError(
                 f"{self.path}, after line {line}: {error}. Look for a quote that is not closed."
             ) from error
+        if chunk.rows and name_key(next(filter(str.strip, chunk.rows[-1]))) in _TOTALS:
+            chunk.rows.pop()
+            chunk.remarks.append(chunk.lines.pop())
         yield chunk
 
     def _check_width(self, line: int, cells: list[str]) -> None:
@@ -142,6 +152,12 @@ class TableFile:
                 f"{self.path}, line {line} has {len(cells)} cells, but the header has {width}. "
                 f"Give each row a cell for every column, and quote cells with {self.delimiter!r}."
             )
+
+
+def _is_remark(cells: list[str]) -> bool:
+    """Whether the row is a lone piece of text, such as a footnote."""
+    is_alone = not any(map(str.strip, cells[1:]))
+    return is_alone and all(to_number(cells[0].strip(), mark) is None for mark in ".,")
 
 
 def _first_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -14,7 +14,8 @@ from flowdro.datamodules.samples import Samples, StreamedSamples
 from flowdro.datamodules.schema import Column, Schema
 from flowdro.datamodules.splits import Splits
 from flowdro.datamodules.spool import Spool
-from flowdro.datamodules.tables.codec import Codec, filled
+from flowdro.datamodules.tables.cells import MISSING
+from flowdro.datamodules.tables.codec import Codec, filled, no_label
 from flowdro.datamodules.tables.columns import Surveyed, choose_columns, find_table_labels, measure
 from flowdro.datamodules.tables.file import TableFile
 from flowdro.datamodules.tables.survey import find_decimal, survey
@@ -27,7 +28,9 @@ def read_table(source: DataSource) -> Splits:
     label = first.names[first.index(source.label or "")]
     columns, notes = choose_columns(files, label, source)
     numeric = [column.name for column in columns if column.categories is None]
-    decimals = [source.loader.decimal or _decimal(file, numeric, label) for file in files]
+    chosen = source.loader.decimal
+    decimals = [chosen or _decimal(files[0], numeric, label, usual=None)]
+    decimals += [chosen or _decimal(file, numeric, label, decimals[0]) for file in files[1:]]
     labels = find_table_labels(files, decimals, label, source)
     raw = [
         _spooled(Codec.of(file.table, decimal, columns), label, labels, source, notes)
@@ -43,7 +46,7 @@ def read_table(source: DataSource) -> Splits:
     reading = {
         "label": label,
         "delimiter": loader.separator,
-        "decimal": loader.decimal,
+        "decimal": decimals[0],
         "encoding": loader.encoding,
     }
     schema = Schema("table", (len(columns),), labels.classes, source.bounds, columns, reading)
@@ -57,13 +60,19 @@ def _surveyed(source: DataSource) -> list[Surveyed]:
         expected = files[0].table.names if files else [label]
         table = TableFile.open(path, expected, loader.separator, loader.encoding)
         tallied = [table.index(name) for name in (label, *loader.categorical)]
-        files.append(Surveyed(table, survey(table, tallied)))
+        blanks = no_label(loader.classes, MISSING)
+        labelled = (chunk.having(tallied[0], blanks) for chunk in table.chunks())
+        files.append(Surveyed(table, survey(table, labelled, tallied)))
+        if not files[-1].profile(label).counts:
+            raise _no_labels(table, label)
     return files
 
 
-def _decimal(file: Surveyed, numeric: Iterable[str], label: str) -> str:
+def _decimal(file: Surveyed, numeric: Iterable[str], label: str, usual: str | None) -> str:
     names = [*numeric, label] if file.profile(label).is_numeric else numeric
-    return find_decimal(file.table, {file.table.index(name): file.profile(name) for name in names})
+    return find_decimal(
+        file.table, {file.table.index(name): file.profile(name) for name in names}, usual
+    )
 
 
 def _spooled(
@@ -77,7 +86,7 @@ def _spooled(
     unlabelled: list[int] = []
     remarks: list[int] = []
     for whole in table.chunks():
-        chunk = codec.labelled(whole, place, labels)
+        chunk = whole.having(place, no_label(labels.classes))
         remarks += whole.remarks
         unlabelled += sorted(set(whole.lines) - set(chunk.lines))
         if chunk.rows:
@@ -87,7 +96,7 @@ def _spooled(
             spool.append(x)
             y.append(codec.labels(chunk, place, labels))
     if not y:
-        raise InputError(f"no row of {table.path} has a value for {label!r}. Check --label.")
+        raise _no_labels(table, label)
     if remarks:
         notes.append(
             f"These lines of {table.path} hold no data and are skipped: {listed(remarks)}."
@@ -106,6 +115,10 @@ def missing_notes(
     """A sentence on how many numbers each column lacks, if any does."""
     lacking = [f"{n:,} in {column.name!r}" for column, n in zip(columns, counts, strict=True) if n]
     return [f"Missing numbers in {table.path} {fate}: {', '.join(lacking)}."] if lacking else []
+
+
+def _no_labels(table: TableFile, label: str) -> InputError:
+    return InputError(f"no row of {table.path} has a value for {label!r}. Give labelled rows.")
 
 
 def _filled(samples: StreamedSamples, columns: list[Column]) -> StreamedSamples:

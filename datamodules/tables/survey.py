@@ -11,7 +11,7 @@ from flowdro.base.errors import InputError
 from flowdro.datamodules.labels import FEW_VALUES
 from flowdro.datamodules.limits import MAX_CATEGORIES, check_size
 from flowdro.datamodules.tables.cells import has_unit, plain_numbers, to_number
-from flowdro.datamodules.tables.file import TableFile
+from flowdro.datamodules.tables.file import Chunk, TableFile
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|index|idx|row)|.*[a-z](Id|ID)")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
@@ -69,6 +69,11 @@ class Profile:
         return self.numbers >= max(self.texts, 1)
 
     @property
+    def has_units(self) -> bool:
+        """Whether most of the text is numbers with a unit, which must not pass for categories."""
+        return 2 * self.units > self.texts
+
+    @property
     def is_counted(self) -> bool:
         """Whether `counts` is complete."""
         return self._all_counted and len(self.counts) <= MAX_CATEGORIES
@@ -108,24 +113,26 @@ class Profile:
         return kinds
 
 
-def survey(table: TableFile, tallied: Iterable[int] = ()) -> list[Profile]:
-    """The profile of each column. All distinct cells of the `tallied` ones are counted."""
+def survey(table: TableFile, chunks: Iterable[Chunk], tallied: Iterable[int] = ()) -> list[Profile]:
+    """The profile of each column in `chunks`. All distinct cells of the `tallied` are counted."""
     profiles = [Profile() for _ in table.names]
     for place in tallied:
         profiles[place].tally = True
     count = 0
-    for chunk in table.chunks():
+    for chunk in chunks:
         if chunk.rows:
             count += len(chunk.rows)
             check_size(str(table.path), [count])
             for place, profile in enumerate(profiles):
                 profile.add(chunk.column(place), chunk.lines)
-    check_size(str(table.path), [count])
     return profiles
 
 
-def find_decimal(table: TableFile, numeric: dict[int, Profile]) -> str:
-    """The decimal mark that the numeric columns prove, as 0,5 and 1.25 do and 1,234 does not."""
+def find_decimal(table: TableFile, numeric: dict[int, Profile], usual: str | None) -> str:
+    """The decimal mark that the numeric columns prove, as 0,5 and 1.25 do and 1,234 does not.
+
+    Without proof it is the `usual` one, that of the training data.
+    """
     shown: dict[str, list[str]] = {".": [], ",": [], "unclear": []}
     has_unclear_comma = False
     for place, profile in numeric.items():
@@ -140,6 +147,8 @@ def find_decimal(table: TableFile, numeric: dict[int, Profile]) -> str:
         )
     if shown["."] or shown[","]:
         return "." if shown["."] else ","
+    if usual is not None:
+        return usual
     # Semicolons are the sign of a country that writes 1.234 for a thousand and more.
     if has_unclear_comma or (shown["unclear"] and table.delimiter == ";"):
         raise InputError(

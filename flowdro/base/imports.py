@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -62,7 +62,8 @@ def build(spec: str, args: Mapping[str, Any], option: str) -> object:
     if not callable(factory):
         raise InputError(f"{spec} is of type {type(factory).__name__}. Name a function or a class.")
     try:
-        inspect.signature(factory).bind(**args)
+        with suppress(ValueError):  # Some built-in callables have no signature.
+            inspect.signature(factory).bind(**args)
     except TypeError as error:
         raise InputError(f"cannot call {spec}: {error}. Set its arguments by {option}.") from error
     with users_code(spec, f"calling {spec}"):

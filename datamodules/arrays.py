@@ -20,6 +20,8 @@ from flowdro.datamodules.splits import Splits
 from flowdro.datamodules.spool import Spool
 
 _CHANNEL_COUNTS = (1, 3, 4)
+# Bytes reach about 90 times as far as normalised pixels, and 255 times as far as plain ones.
+_OTHER_UNITS_RATIO = 40
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,23 @@ class Inputs:
                 f"the samples of {self.array} have shape {row}, but the training data's have "
                 f"{shape}. Give data of the same shape."
             )
-        if schema.reading.get("normalized"):
-            return replace(self, shape=shape, channels_last=last)
-        was_scaled = schema.reading.get("scale") == 255 and self.found.high > 2
-        scale = 255 if was_scaled or (schema.bounds == PIXELS and self.looks_like_bytes) else 1
-        (self.found / scale).check(schema.bounds, str(self.array))
+        scale = 1
+        if not schema.reading.get("normalized"):
+            was_scaled = schema.reading.get("scale") == 255 and self.found.high > 2
+            scale = 255 if was_scaled or (schema.bounds == PIXELS and self.looks_like_bytes) else 1
+            (self.found / scale).check(schema.bounds, str(self.array))
+        if scale == 1 and schema.bounds != PIXELS and (is_image or self.array.dtype == np.uint8):
+            self._check_units(schema.reading.get("peak"))
         return replace(self, shape=shape, channels_last=last, scale=scale)
+
+    def _check_units(self, peak: float | None) -> None:
+        """Refuse pixels on another scale than the training data's, which no bounds would catch."""
+        own = self.found.peak
+        if peak and own and max(own / peak, peak / own) > _OTHER_UNITS_RATIO:
+            raise InputError(
+                f"the values of {self.array} run {self.found}, but the training data's reach "
+                f"{peak:.6g}, so their units seem to differ. Save both on the same scale."
+            )
 
     def to_samples(self, rows: np.ndarray) -> Tensor:
         """Stored rows as float32 samples."""
@@ -179,7 +192,12 @@ def _describe(inputs: Inputs, source: DataSource) -> tuple[Inputs, Schema, list[
             f"Values run {inputs.found} and are read as pixels: the model gets them divided by "
             '255, and the radius is in those units. --bounds "[0,255]" keeps them as they are.'
         )
-    reading = {"channels_last": last, "scale": scale, "normalized": source.normalized}
+    reading = {
+        "channels_last": last,
+        "scale": scale,
+        "normalized": source.normalized,
+        "peak": inputs.found.peak / scale,
+    }
     schema = Schema("image" if is_image else "array", shape, bounds=bounds, reading=reading)
     return replace(inputs, shape=shape, channels_last=last, scale=scale), schema, notes
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -80,19 +80,66 @@ class Folder:
         """Some of the images, as uint8 of shape (n, channels, height, width)."""
         return torch.stack([_decode(self.root / self.images[i], shape) for i in indices.tolist()])
 
-    def survey(self) -> tuple[Counter[tuple[int, int]], list[Path]]:
-        """How often each (height, width) occurs, and the images that are stored as colour."""
-        sizes: Counter[tuple[int, int]] = Counter()
-        coloured = []
-        for path in self.images:
-            with _opened(self.root / path) as image:
+
+@dataclass
+class Survey:
+    """How the images of a folder are stored, from their headers alone.
+
+    Attributes:
+        root: The folder.
+        sizes: How often each (height, width) occurs.
+        coloured: The images that are stored as colour.
+        deep: The count of images with more than 8 bits to a value.
+        transparent: The count of images that can hold transparency.
+    """
+
+    root: Path
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    coloured: list[Path] = field(default_factory=list)
+    deep: int = 0
+    transparent: int = 0
+
+    @classmethod
+    def of(cls, folder: Folder) -> "Survey":
+        survey = cls(folder.root)
+        for path in folder.images:
+            with _opened(folder.root / path) as image:
                 # Asking a PNG for its EXIF data would decode all of it.
                 has_exif = image.format != "PNG" or "exif" in image.info
                 is_turned = has_exif and image.getexif().get(_EXIF_ORIENTATION, 1) > 4
-                sizes[image.size if is_turned else (image.height, image.width)] += 1
+                survey.sizes[image.size if is_turned else (image.height, image.width)] += 1
                 if Image.getmodebase(image.mode) != "L":
-                    coloured.append(path)
-        return sizes, coloured
+                    survey.coloured.append(folder.root / path)
+                survey.deep += _is_deep(image)
+                survey.transparent += image.has_transparency_data
+        return survey
+
+    def channels(self) -> int:
+        """1 if some images are stored as grey and none of the others shows any colour, else 3."""
+        if len(self.coloured) == self.sizes.total():
+            return 3
+        for path in self.coloured:
+            with _opened(path) as image:
+                pixels = np.asarray(image.convert("RGBA"))[..., :3]
+            if (pixels != pixels[..., :1]).any():
+                return 3
+        return 1
+
+    def notes(self, shape: Sequence[int]) -> list[str]:
+        """Sentences on the images that change when they are read in `shape`."""
+        (channels, height, width), total = shape, self.sizes.total()
+        changes = {
+            f"scaled and cropped to {height}×{width}": total - self.sizes[height, width],
+            "read as grey": len(self.coloured) if channels == 1 else 0,
+            "read as colour": total - len(self.coloured) if channels == 3 else 0,
+            "rounded to 256 levels, with 65,535 (or 1.0) as white": self.deep,
+            "read without their transparency": self.transparent,
+        }
+        return [
+            f"{count:,} of the {total:,} images in {self.root} are {change}."
+            for change, count in changes.items()
+            if count
+        ]
 
 
 def _visible_files(folder: Path, enclosing: frozenset[Path]) -> Iterator[Path]:
@@ -134,9 +181,13 @@ def _decode(path: Path, shape: Sequence[int]) -> Tensor:
     return torch.from_numpy(np.array(image).reshape(height, width, channels)).movedim(-1, 0)
 
 
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep images, which Pillow's own conversion would clip to white."""
-    if not (image.mode == "F" or image.mode.startswith("I")):
+    if not _is_deep(image):
         return image
     peak = 1 if image.mode == "F" else 65_535
     values = np.asarray(image, dtype=np.float32)
@@ -149,35 +200,17 @@ def read_images(source: DataSource) -> Splits:
     """Read a folder of images. Each is decoded only when it is needed."""
     folders = [Folder.scan(root).labelled() for root in source.files()]
     labels = _find_classes(folders, source)
-    surveys = [folder.survey() for folder in folders]
-    height, width = source.loader.size or surveys[0][0].most_common(1)[0][0]
-    shape = (source.loader.channels or _channels(folders[0], surveys[0][1]), height, width)
+    surveys = [Survey.of(folder) for folder in folders]
+    height, width = source.loader.size or surveys[0].sizes.most_common(1)[0][0]
+    shape = (source.loader.channels or surveys[0].channels(), height, width)
     check_size(source.data, (len(folders[0].images), *shape))
     Range(*PIXELS).check(source.bounds, f"the pixels of {source.data}")
 
     notes = [note for folder in folders for note in folder.notes] + labels.notes
-    for folder, (sizes, coloured) in zip(folders, surveys, strict=True):
-        notes += conversion_notes(folder, sizes, coloured, shape)
+    notes += [note for survey in surveys for note in survey.notes(shape)]
     data, *test = (_samples(folder, shape, labels) for folder in folders)
     parts = three_ways(data, test[0] if test else None, source)
     return Splits(*parts, Schema("image", shape, labels.classes, source.bounds or PIXELS), notes)
-
-
-def conversion_notes(
-    folder: Folder, sizes: Counter[tuple[int, int]], coloured: list[Path], shape: Sequence[int]
-) -> list[str]:
-    """Sentences on the images that are not stored in the size or the colours of `shape`."""
-    channels, height, width = shape
-    changes = {
-        f"scaled and cropped to {height}×{width}": sizes.total() - sizes[height, width],
-        "read as grey": len(coloured) if channels == 1 else 0,
-        "read as colour": sizes.total() - len(coloured) if channels == 3 else 0,
-    }
-    return [
-        f"{count:,} of the {sizes.total():,} images in {folder.root} are {change}."
-        for change, count in changes.items()
-        if count
-    ]
 
 
 def _samples(folder: Folder, shape: Sequence[int], labels: Labels) -> StreamedSamples:
@@ -189,20 +222,15 @@ def _find_classes(folders: list[Folder], source: DataSource) -> Labels:
     names = sorted(set(folders[0].names))
     if source.loader.classes or all(name.isdecimal() for name in names):
         every_name = Counter(name for folder in folders for name in folder.names)
-        return from_names(every_name, replace(source, task="classification"))
+        labels = from_names(every_name, replace(source, task="classification"))
+        if source.loader.classes or names == sorted(names, key=int):
+            return labels
+        note = (
+            "The folders' names are taken as class indices, whereas torchvision's ImageFolder "
+            f"numbers them in the order {listed(names)}; --loader.classes sets the order."
+        )
+        return replace(labels, notes=[*labels.notes, note])
     if len({class_key(name) for name in names}) < len(names):
         return from_names(Counter(folders[0].names), source)
     # Capitals first, as torchvision's ImageFolder numbers the classes.
     return in_order(names, [])
-
-
-def _channels(folder: Folder, coloured: list[Path]) -> int:
-    """1 if some images are stored as grey and none of the others shows any colour, else 3."""
-    if len(coloured) == len(folder.images):
-        return 3
-    for path in coloured:
-        with _opened(folder.root / path) as image:
-            pixels = np.asarray(image.convert("RGBA"))[..., :3]
-        if (pixels != pixels[..., :1]).any():
-            return 3
-    return 1

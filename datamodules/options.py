@@ -1,5 +1,6 @@
 """Where the data comes from and how to read it. Nothing here imports torch, pandas or numpy."""
 
+import filecmp
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -194,11 +195,19 @@ class DataSource:
     def _check_test_data(self, path: Path) -> None:
         if kind_of(path) != self.kind:
             raise InputError(f"{path} is not of the same kind as {self.data}. Save both alike.")
-        if path.samefile(Path(self.data).expanduser()):
+        data, test = Path(self.data).expanduser().resolve(), path.resolve()
+        if test.is_relative_to(data) or data.is_relative_to(test) or _is_copy(data, test):
             raise InputError(
-                "--test_data is the training data, which would flatter every figure. "
-                "Leave it out to have a share of the data held out."
+                "--test_data is the training data or overlaps it, which would flatter every "
+                "figure. Keep them apart, or leave it out to have a share of the data held out."
             )
+
+
+def _is_copy(one: Path, other: Path) -> bool:
+    try:
+        return filecmp.cmp(one, other, shallow=False)
+    except OSError:  # The reader says why it cannot be read.
+        return False
 
 
 def kind_of(path: Path) -> Kind:

@@ -36,6 +36,11 @@ class Range:
     def __str__(self) -> str:
         return f"from {self.low:.6g} to {self.high:.6g}"
 
+    @property
+    def peak(self) -> float:
+        """The greatest absolute value."""
+        return max(-self.low, self.high)
+
     def within(self, bounds: Bounds) -> bool:
         """Whether the values respect `bounds`, but for rounding."""
         low, high = bounds

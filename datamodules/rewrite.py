@@ -13,7 +13,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.files import PARTIAL_PREFIX, atomic_path, make_writable
 from flowdro.datamodules.arrays import Inputs, keys_among, read_labels
 from flowdro.datamodules.batches import Keys
-from flowdro.datamodules.images import Folder, conversion_notes
+from flowdro.datamodules.images import Folder, Survey
 from flowdro.datamodules.labels import Labels
 from flowdro.datamodules.moving import Move, Mover, Rewritten
 from flowdro.datamodules.npz import StoredArray, array_names, copy_arrays, write_floats
@@ -93,7 +93,7 @@ def _rewrite_images(source: Path, out: Path, schema: Schema, mover: Mover) -> Re
             raise mover.no_labels(f"Sort {source} into a subfolder for each class.")
         folder = folder.labelled()
         y = Labels(schema.classes, []).encode(np.array(folder.names), str(source))
-    notes = folder.notes + conversion_notes(folder, *folder.survey(), schema.shape)
+    notes = folder.notes + Survey.of(folder).notes(schema.shape)
     samples = StreamedSamples(lambda indices: folder.read(indices, schema.shape), y)
 
     def moved_images() -> Iterator[np.ndarray]:

@@ -42,7 +42,7 @@ def read_datamodule(source: DataSource) -> Splits:
     is_image = len(shape) == 3 and shape[0] <= min(shape[1:])
     found = scans[0][0] | scans[1][0] | scans[2][0]
     bounds, bound_notes = find_bounds(found, source, pixels=is_image)
-    reading = {"normalized": source.normalized}
+    reading = {"normalized": source.normalized, "peak": found.peak}
     schema = Schema("image" if is_image else "array", shape, labels.classes, bounds, None, reading)
     train, val, test = (
         _relabelled(part, labels.encode(y, source.data))

@@ -52,6 +52,20 @@ def test_test_data_is_read_into_the_training_datas_layout_and_units(read, save):
     assert len(splits.train) + len(splits.val) == 30
 
 
+@pytest.mark.parametrize(
+    ("train", "test", "keys"),
+    [
+        (PIXELS, PIXELS / 255, {"bounds": (0, 255)}),
+        (PIXELS / 64 - 2, PIXELS, {"normalized": True}),
+        (PIXELS / 64 - 2, PIXELS, {}),
+        (PIXELS.reshape(30, -1) / 255, PIXELS.reshape(30, -1), {}),
+    ],
+)
+def test_test_data_in_other_units_is_refused(read, save, train, test, keys):
+    with pytest.raises(InputError, match="units seem to differ"):
+        read(save(x=train, y=Y), test_data=save("test.npz", x=test, y=Y), **keys)
+
+
 def test_test_arrays_in_the_same_file_are_the_test_data(read, save):
     grey = PIXELS[:, 0]
     splits = read(save(x_train=grey[:20], y_train=Y[:20], x_test=grey[20:], y_test=Y[20:], id=Y))

@@ -41,7 +41,8 @@ def test_mixed_sizes_modes_and_strays_give_the_clean_result(read, contents, fold
     torch.testing.assert_close(contents(splits), contents(read(folder())))
     assert (splits.schema.shape, splits.schema.classes) == ((1, 4, 6), ["cat", "dog"])
     assert "'cat/Thumbs.db', 'logo.png'" in splits.notes[0]
-    assert any("4 of the 12 images" in note and "4×6" in note for note in splits.notes)
+    for count, change in [(4, "4×6"), (1, "256 levels"), (4, "without their transparency")]:
+        assert any(note.startswith(f"{count} of the 12") and change in note for note in splits.notes)
 
 
 def test_one_coloured_image_makes_all_colour(read, folder):
@@ -71,6 +72,11 @@ def test_folder_names_give_the_class_indices(read, contents, folder, names, keys
     x, y = contents(read(folder(classes=names), **keys))
     numbers = (x[:, 0, 0, 0] * 25.5).round().long()
     assert y.equal(torch.tensor(indices)[numbers % 2])
+
+
+def test_numbers_that_torchvision_orders_otherwise_are_reported(read, folder):
+    assert "order '0', '1', '10', '11', '2'" in read(folder(classes=list(map(str, range(12))))).notes[-1]
+    assert read(folder("two", classes=["0", "1"])).notes == []
 
 
 def test_test_folder_with_fewer_classes_keeps_the_indices(read, folder, little_memory):

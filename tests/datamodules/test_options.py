@@ -13,7 +13,9 @@ from flowdro.datamodules.options import DataSource, LoaderConfig
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("a.csv", "b.TSV.gz", "a.npz", "a.xlsx", "data.py"):
-        (tmp_path / name).touch()
+        (tmp_path / name).write_text(name)
+    (tmp_path / "copy.npz").write_text("a.npz")
+    (tmp_path / "pictures" / "test").mkdir(parents=True)
 
 
 def test_checking_imports_nothing_heavy(monkeypatch):
@@ -43,6 +45,8 @@ def test_files_are_the_users_own():
         (DataSource("a.csv"), "--label"),
         (DataSource("a.npz", test_data="a.csv"), "same kind"),
         (DataSource("a.npz", test_data="./a.npz"), "is the training data"),
+        (DataSource("a.npz", test_data="copy.npz"), "is the training data"),
+        (DataSource("pictures", test_data="pictures/test"), "overlaps it"),
         (DataSource("a.npz", freeze=("age",)), "--freeze has no meaning"),
         (DataSource("digits", normalized=True), "--normalized has no meaning"),
         (DataSource("digits", task="regression"), "are classes"),

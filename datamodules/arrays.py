@@ -126,7 +126,10 @@ def read_labels(inputs: StoredArray, name: str, task: str | None) -> np.ndarray:
             f"{inputs} has {inputs.shape[0]:,} samples, but {name!r} has {labels.shape[0]:,} "
             "labels. Give one for each."
         )
-    return tidy(labels.whole(), task, str(inputs.path))
+    values = labels.whole()
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, "utf-8", "backslashreplace")
+    return tidy(values, task, str(inputs.path))
 
 
 def keys_among(names: list[str], preferred: Keys) -> Keys:

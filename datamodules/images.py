@@ -58,7 +58,9 @@ class Folder:
             raise InputError(
                 f"the images in {self.root} have no labels. Put them in a subfolder for each class."
             )
-        if all(len(path.parts) > 2 and path.parts[0].lower() in _SPLIT_NAMES for path in images):
+        subfolders = {path.parts[0].lower() for path in images}
+        is_nested = any(len(path.parts) > 2 for path in images)
+        if subfolders <= _SPLIT_NAMES and (is_nested or len(subfolders) > 1):
             raise InputError(
                 f"the subfolders of {self.root} are splits, not classes. "
                 "Give the training folder as --data, and the test folder as --test_data."

@@ -77,7 +77,9 @@ class Codec:
     def _codes(self, chunk: Chunk, place: int, categories: list[str]) -> np.ndarray:
         cells = chunk.column(place)
         index = {name: code for code, name in enumerate(categories)}
-        codes = {cell: index.get(to_category(cell)) for cell in dict.fromkeys(cells)}
+        folded = {name.casefold(): code for name, code in reversed(index.items())}
+        names = {cell: to_category(cell) for cell in dict.fromkeys(cells)}
+        codes = {cell: index.get(name, folded.get(name.casefold())) for cell, name in names.items()}
         for cell, code in codes.items():
             if code is None:
                 where = self.table.where(chunk.lines[cells.index(cell)], place)

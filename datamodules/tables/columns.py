@@ -61,6 +61,14 @@ def choose_columns(
         "Missing values are a category of their own in": [
             column.name for column in columns if "" in (column.categories or ())
         ],
+        "Categories that differ only in letter case are kept apart in": [
+            column.name for column in columns if _has_twins(column.categories or [])
+        ],
+        "The test data has categories that the training data lacks in": [
+            column.name
+            for column in columns
+            if column.categories and column.categories != _categories(files[:1], column.name)
+        ],
     }
     notes = [f"{what}: {', '.join(map(repr, names))}." for what, names in found.items() if names]
     if all(column.frozen for column in columns):
@@ -80,18 +88,33 @@ def _not_plain(file: Surveyed, name: str, alternative: str) -> InputError:
 
 
 def _categories(files: list[Surveyed], name: str) -> list[str]:
-    """The categories of all files in sorted order, with the missing value last."""
+    """The categories of the first file in sorted order, with the missing value last.
+
+    Those that only the test data has follow, so that they change no code that a model knows.
+    """
     profiles = [file.profile(name) for file in files]
     if not all(profile.is_counted for profile in profiles):
         raise InputError(
             f"the column {name!r} has too many distinct values for categories (the limit is "
             f"{MAX_CATEGORIES:,}). Name it in --loader.drop."
         )
-    found = {to_category(cell) for profile in profiles for cell in profile.counts}
-    names = sorted(found - {""})
+    known: list[str] = []
+    for profile in profiles:
+        spellings = set(map(str.casefold, known))
+        found = set(map(to_category, profile.counts))
+        known += _in_order({category for category in found if category.casefold() not in spellings})
+    return known
+
+
+def _in_order(categories: set[str]) -> list[str]:
+    names = sorted(categories - {""})
     if all(name.removeprefix("-").isdecimal() for name in names):
         names.sort(key=float)
-    return names + [""] * ("" in found)
+    return names + [""] * ("" in categories)
+
+
+def _has_twins(categories: list[str]) -> bool:
+    return len(set(map(str.casefold, categories))) < len(categories)
 
 
 def find_table_labels(

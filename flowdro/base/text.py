@@ -4,6 +4,8 @@ import re
 import unicodedata
 
 _NUMBER = re.compile(r"[+-][\d.,'’ \u00a0\u202f]+([eE][+-]?\d+)?|--")
+# Padding, soft hyphens, zero-width spaces, direction marks and terminal colours.
+_UNSEEN = re.compile(r"[\x00\xad\u200b\u200e\u200f\u2060\ufeff]|\x1b\[[\d;]*m")
 
 
 def as_text(cell: str) -> str:
@@ -23,5 +25,5 @@ def from_text(cell: str) -> str:
 
 
 def tidied(text: str) -> str:
-    """`text` without differences that do not show: in spacing, and in how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", from_text(text)).split())
+    """`text` without differences that do not show: spacing, unseen marks, how accents are held."""
+    return " ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", from_text(text))).split())

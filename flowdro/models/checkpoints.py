@@ -86,6 +86,8 @@ class _TensorUnpickler(pickle.Unpickler):
             return set
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
+        if (module, name) == ("torch.storage", "UntypedStorage"):
+            return SimpleNamespace(dtype=torch.uint8)  # All that torch.load asks of it.
         # Each function is made anew, because a pickle can set attributes on what it is given.
         if module == "torch._utils" and name in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
             return lambda *args: getattr(torch._utils, name)(*args)
@@ -110,7 +112,7 @@ def _flatten(content: object) -> dict[str, Tensor]:
     for prefix, value, enclosing in pending:
         if isinstance(value, Tensor) and prefix:
             tensors[prefix[:-1]] = value.detach()
-        elif isinstance(value, dict) and id(value) not in enclosing:
+        elif isinstance(value, dict | list | tuple) and id(value) not in enclosing:
             within = enclosing | {id(value)}
             pending += [(f"{prefix}{key}.", item, within) for key, item in _entries(value).items()]
         if len(pending) > MAX_ENTRIES:
@@ -118,8 +120,10 @@ def _flatten(content: object) -> dict[str, Tensor]:
     return tensors
 
 
-def _entries(value: dict[Any, Any]) -> dict[Any, Any]:
-    """The items of a dict, or what `state_dict` would list for a pickled module."""
+def _entries(value: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> dict[Any, Any]:
+    """The items of a dict, the dicts of a list, or what `state_dict` would list for a module."""
+    if not isinstance(value, dict):
+        return {place: item for place, item in enumerate(value) if isinstance(item, dict)}
     entries = dict(dict.items(value))
     if not (isinstance(value, _StandIn) and "_modules" in entries):
         return entries

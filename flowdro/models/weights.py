@@ -12,6 +12,8 @@ from flowdro.base.errors import InputError
 from flowdro.models.checkpoints import read_tensors
 
 _REMEDY = "Check that --model and --model_args build the network that was saved."
+# torch.compile and DataParallel add these at any depth. A model may call a part `module` itself.
+_WRAPPERS = ({"_orig_mod"}, {"_orig_mod", "module"})
 
 _Tensors = dict[str, Tensor]
 
@@ -24,20 +26,24 @@ def load_weights(model: nn.Module, path: Path) -> None:
     state = model.state_dict(keep_vars=True)
     if not state:
         raise InputError(f"the model has no parameters to load from {path}. Leave out --weights.")
-    stored = {_uncompiled(name): tensor for name, tensor in read_tensors(path).items()}
-    names = _inner_names(state)
-    wanted = {names[name]: tensor for name, tensor in state.items()}
-    parts = {prefix: _completed(part, wanted) for prefix, part in _parts(stored, wanted).items()}
-    fitting = {prefix: part for prefix, part in parts.items() if not _misfits(part, wanted)}
-    if not fitting:
+    tensors = read_tensors(path)
+    for wrappers in _WRAPPERS:
+        stored = {plain: tensors[name] for name, plain in _unwrapped(tensors, wrappers).items()}
+        names = _inner_names(_unwrapped(state, wrappers))
+        wanted = {names[name]: tensor for name, tensor in state.items()}
+        parts = {at: _completed(part, wanted) for at, part in _parts(stored, wanted).items()}
+        if fitting := [part for part in parts.values() if not _misfits(part, wanted)]:
+            break
+    else:
         raise InputError(
             f"{path} does not fit the model: {'; '.join(_nearest(parts, wanted))}. {_REMEDY}"
         )
-    chosen, *others = fitting.values()
-    if not all(torch.equal(chosen[name], other[name]) for other in others for name in chosen):
+    chosen = fitting[0]
+    rivals = {prefix: part for prefix, part in parts.items() if _could_fill(part, chosen)}
+    if not all(_same(chosen[name], part[name]) for part in rivals.values() for name in chosen):
         raise InputError(
             f"{path} holds different weights that all fit the model, under "
-            f"{_some(repr(prefix) for prefix in fitting)}. Save the ones you mean on their own, "
+            f"{_some(repr(prefix) for prefix in rivals)}. Save the ones you mean on their own, "
             "or load them in your factory and leave out --weights."
         )
     if broken := [name for name, tensor in chosen.items() if tensor.isnan().any()]:
@@ -47,13 +53,17 @@ def load_weights(model: nn.Module, path: Path) -> None:
     model.load_state_dict(state)
 
 
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")
+def _unwrapped(names: Iterable[str], wrappers: set[str]) -> dict[str, str]:
+    """Each name without the `wrappers` in it, unless two would become one."""
+    plain = {
+        name: ".".join(word for word in name.split(".") if word not in wrappers) for name in names
+    }
+    return plain if len(set(plain.values())) == len(plain) else {name: name for name in plain}
 
 
-def _inner_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name without the prefix that all share, which wrappers around the model add."""
-    plain = {name: _uncompiled(name).split(".") for name in names}
+def _inner_names(names: dict[str, str]) -> dict[str, str]:
+    """`names`, with the prefix that all values share removed, which a wrapper adds."""
+    plain = {name: own.split(".") for name, own in names.items()}
     levels = zip(*(words[:-1] for words in plain.values()), strict=False)
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     return {name: ".".join(words[shared:]) for name, words in plain.items()}
@@ -91,6 +101,15 @@ def _misfits(part: _Tensors, wanted: _Tensors) -> list[str]:
         "": reshaped,
     }
     return [opening + _some(names) for opening, names in faults.items() if names]
+
+
+def _could_fill(part: _Tensors, chosen: _Tensors) -> bool:
+    """Whether `part` has a tensor of the same shape for each of `chosen`, and perhaps more."""
+    return all(name in part and part[name].shape == own.shape for name, own in chosen.items())
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    return one is other or torch.equal(one.double(), other.double())
 
 
 def _nearest(parts: dict[str, _Tensors], wanted: _Tensors) -> list[str]:

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from flowdro.base.text import as_text, from_text, tidied
@@ -16,7 +16,6 @@ def test_numbers_and_plain_text_stay(cell):
     assert as_text(cell) == from_text(cell) == cell
 
 
-@settings(derandomize=True, database=None)
 @given(st.text("=+-@'1a. \t"))
 def test_text_is_escaped_only_once(cell):
     assert as_text(as_text(cell)) == as_text(cell)
@@ -24,3 +23,4 @@ def test_text_is_escaped_only_once(cell):
 
 def test_text_that_looks_alike_is_alike():
     assert tidied(" Sa\u0303o\u00a0 Paulo ") == "São Paulo"
+    assert tidied("\u200ey\u00ades\0") == "yes"

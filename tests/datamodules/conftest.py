@@ -14,15 +14,6 @@ from flowdro.datamodules.tables import file
 
 
 @pytest.fixture
-def real_data():
-    """The folder with the real MNIST, CIFAR-10 and Adult."""
-    folder = Path(__file__).resolve().parents[3] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip(f"the real data sets are not in {folder}")
-    return folder
-
-
-@pytest.fixture
 def server(tmp_path, monkeypatch):
     """A loopback server for the files in its `folder`, which lists the `requests` it gets."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")

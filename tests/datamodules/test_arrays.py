@@ -34,6 +34,10 @@ SPELLINGS = {
     "one-hot": {"x": PIXELS, "y": np.eye(3)[Y]},
     "text labels": {"scans": PIXELS, "label": np.array(["a", " B", "c"])[Y]},
     "bytes labels": {"x": PIXELS, "y": np.array([b"0", b"1", b"2"])[Y]},
+    "utf-8 labels": {"x": PIXELS, "y": np.char.encode(["a", "b", "ç"], "utf-8")[Y]},
+    "other types": {"x": PIXELS.astype(np.float16), "y": Y.astype(">u8")},
+    "one-hot booleans": {"x": PIXELS.astype(np.longdouble), "y": np.eye(3, dtype=bool)[Y]},
+    "with settings": {"train_images": LAST, "train_labels": Y, "about": {"version": 2}, "n": 30},
     "unnamed": {"arr_0": PIXELS, "arr_1": Y},
 }
 

@@ -42,7 +42,27 @@ def test_mixed_sizes_modes_and_strays_give_the_clean_result(read, contents, fold
     assert (splits.schema.shape, splits.schema.classes) == ((1, 4, 6), ["cat", "dog"])
     assert "'cat/Thumbs.db', 'logo.png'" in splits.notes[0]
     for count, change in [(4, "4×6"), (1, "256 levels"), (4, "without their transparency")]:
-        assert any(note.startswith(f"{count} of the 12") and change in note for note in splits.notes)
+        assert any(
+            note.startswith(f"{count} of the 12") and change in note for note in splits.notes
+        )
+
+
+@pytest.mark.parametrize(
+    ("suffix", "store"),
+    [
+        (".JPG", lambda image: image.convert("CMYK")),
+        (".jpeg", lambda image: image.convert("RGB")),
+        (".gif", lambda image: image.convert("P")),
+        (".bmp", lambda image: image),
+        (".webp", lambda image: image.convert("RGB")),
+        (".pgm", lambda image: Image.fromarray(np.asarray(image).astype(np.uint16) * 257)),
+        (".tif", lambda image: Image.fromarray((np.asarray(image, "u2") * 257).astype(">u2"))),
+        (".tiff", lambda image: Image.fromarray(np.asarray(image, np.float32) / 255)),
+    ],
+)
+def test_every_format_gives_the_clean_pixels(read, contents, folder, suffix, store):
+    other = read(folder("other", make=lambda n: store(shade(n)), suffix=suffix), channels=1)
+    torch.testing.assert_close(contents(other), contents(read(folder())), rtol=0, atol=1.5 / 255)
 
 
 def test_one_coloured_image_makes_all_colour(read, folder):
@@ -75,7 +95,8 @@ def test_folder_names_give_the_class_indices(read, contents, folder, names, keys
 
 
 def test_numbers_that_torchvision_orders_otherwise_are_reported(read, folder):
-    assert "order '0', '1', '10', '11', '2'" in read(folder(classes=list(map(str, range(12))))).notes[-1]
+    splits = read(folder(classes=list(map(str, range(12)))))
+    assert "order '0', '1', '10', '11', '2'" in splits.notes[-1]
     assert read(folder("two", classes=["0", "1"])).notes == []
 
 
@@ -91,6 +112,7 @@ def test_test_folder_with_fewer_classes_keeps_the_indices(read, folder, little_m
         (["."], {}, "a subfolder for each class"),
         (["cat"], {}, "every label is 'cat'"),
         (["train/cat", "test/cat"], {}, "splits, not classes"),
+        (["train/cat", "train/dog", "test"], {}, "splits, not classes"),
         (["cat", "dog"], {"image_size": 10_000}, "the limit is"),
     ],
 )

@@ -12,7 +12,6 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 from flowdro.base.errors import InputError
-from flowdro.models.user import load_model
 from flowdro.models.weights import load_weights
 
 
@@ -68,6 +67,15 @@ LAYOUTS = {
     "parameters": lambda model: model.state_dict(keep_vars=True),
     "parallel": lambda model: prefixed("module.", model),
     "compiled": lambda model: prefixed("module._orig_mod.", model),
+    "partly parallel": lambda model: {
+        name.replace("1.", "1.module."): tensor for name, tensor in model.state_dict().items()
+    },
+    "called module": lambda model: {
+        "module": model.state_dict(),
+        "rng": torch.ones(2).to(torch.uint32),
+    },
+    "tuple": lambda model: (model.state_dict(), {"lr": 0.1}, [0.5] * 9, 3),
+    "double": lambda model: copy.deepcopy(model).double().state_dict(),
     "nested": lambda model: {"epoch": 3, "net": {"weights": model.state_dict()}},
     "equal copies": lambda model: {"a": model.state_dict(), "b": prefixed("", model)},
     "lightning": lightning_checkpoint,
@@ -83,6 +91,14 @@ def test_every_usual_checkpoint_loads_exactly(trained, path, layout, options):
     torch.save(LAYOUTS[layout](trained), path, **options)
     load_weights(model := network(), path)
     assert_same(model, trained)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn], ids=str)
+@pytest.mark.parametrize("save", [torch.save, save_file])
+def test_narrow_floats_are_widened(path, dtype, save):
+    save({"weight": torch.tensor([[0.5, -3.0]]).to(dtype)}, path)
+    load_weights(model := nn.Linear(2, 1, bias=False), path)
+    assert (model.weight.dtype, model.weight.tolist()) == (torch.float32, [[0.5, -3]])
 
 
 def test_safetensors_are_known_by_content(trained, path):
@@ -138,6 +154,7 @@ def test_torchscript_is_refused(path):
             lambda: {"model": prefixed("", network()), "ema": prefixed("", network())},
             "'model.', 'ema.'",
         ),
+        (lambda: prefixed("", network()) | prefixed("module.", network()), "'', 'module.'"),
         (lambda: network()[:2].state_dict(), "the file lacks 2.weight, 2.bias"),
         (lambda: network().append(nn.Linear(2, 2)).state_dict(), "the model lacks 3.weight"),
         (lambda: network(5).state_dict(), r"0.weight is \(5, 3\) in the file and \(4, 3\)"),
@@ -161,15 +178,8 @@ def test_truncated_file_is_refused(trained, path, size):
         load_weights(network(), path)
 
 
-def test_model_is_built_from_its_spec_and_weights(path):
-    torch.save((saved := nn.Linear(3, 2)).state_dict(), path)
-    assert_same(load_model("torch.nn:Linear", {"in_features": 3, "out_features": 2}, path), saved)
-
-
-@pytest.mark.parametrize(
-    ("spec", "message"),
-    [("torch.nn:Linear", "--model_args"), ("collections:OrderedDict", "Return a torch.nn.Module")],
-)
-def test_spec_must_give_a_model(spec, message):
-    with pytest.raises(InputError, match=message):
-        load_model(spec, {}, None)
+@pytest.mark.parametrize("content", ["version https://git-lfs", '{"weight_map": {}}', "<html>"])
+def test_text_in_place_of_weights_is_refused(path, content):
+    path.write_text(content)
+    with pytest.raises(InputError, match="neither a PyTorch nor a safetensors file"):
+        load_weights(network(), path)

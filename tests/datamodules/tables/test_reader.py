@@ -55,6 +55,8 @@ SPELLINGS = {
     "label's name": written(header=[*HEADER[:3], " OUTCOME "]),
     "label's values": written(changed(3, lambda cell, n: cell if n % 5 else f" {cell.upper()} ")),
     "invisible differences": CLEAN.replace("São P", "Sa\u0303o\u00a0P", 3),
+    "unseen marks": CLEAN.replace("Paulo", "Paulo\0", 2).replace("yes", "\u200byes", 3),
+    "terminal colours": CLEAN.replace("no\n", "\x1b[32mno\x1b[0m\n", 2),
     "pandas index": with_column("", str),
     "identifier": with_column("customerID", lambda n: n * 37 % 101),
     "row number": with_column("nr", lambda n: n + 1),
@@ -119,7 +121,7 @@ def test_statistics_and_imputation_come_from_training_rows_alone(read_table, tab
     assert size.mean == pytest.approx(splits.train.x[:, 0].mean().item())
     assert size.std == pytest.approx(splits.train.x[:, 0].std(correction=0).item())
     assert splits.test.x[:, 1].tolist() == pytest.approx([income.mean] * 3 + [5])
-    assert city.categories == ["Oslo", *CITIES, ""]
+    assert city.categories == [*CITIES, "Oslo", ""]
     assert "training mean: 3 in 'income'" in " ".join(splits.notes)
 
 
@@ -127,6 +129,28 @@ def test_test_data_may_have_another_dialect_and_column_order(read_table, table):
     test = written([row[::-1] for row in ROWS], HEADER[::-1], delimiter=";").replace(".", ",")
     splits = read_table(CLEAN, test_data=table(test, "test.csv"))
     assert splits.test.x[:2].tolist() == [[-2, 1000.5, 0], [-0.25, 1311.5, 1]]
+
+
+def test_test_data_changes_no_category_code(read_table, table):
+    test = written([["0", "5", city, "no"] for city in ("YORK, €", "Aachen", "são paulo")])
+    splits = read_table(CLEAN, test_data=table(test, "test.csv"))
+    assert splits.test.x[:, 2].tolist() == [1, 2, 0]
+    assert splits.train.x.equal(read_table(CLEAN, test_data=table(CLEAN + "\n", "b.csv")).train.x)
+    assert "that the training data lacks in: 'city'" in " ".join(splits.notes)
+
+
+def test_categories_that_differ_in_case_stay_apart_and_are_reported(read_table):
+    splits = read_table(with_column("grade", lambda n: "aA"[n % 2]))
+    assert splits.schema.columns[0].categories == ["A", "a"]
+    assert splits.train.x[:, 0].long().equal(1 - splits.train.y)
+    assert "letter case are kept apart in: 'grade'" in " ".join(splits.notes)
+
+
+def test_dates_never_move(read_table):
+    months = read_table(with_column("sold", lambda n: f"10.0{n % 3 + 1}.2024")).schema.columns[0]
+    assert (months.frozen, len(months.categories)) == (True, 3)
+    days = read_table(with_column("sold", lambda n: f"2024-01-{n + 1:02}"))
+    assert "left out (see --loader.keep): 'sold'" in days.notes[0]
 
 
 def test_options_decide_the_role_of_columns(read_table):
@@ -182,6 +206,8 @@ def one_cell(text):
     [
         (one_cell("#DIV/0!"), {}, "line 5, column 'income': '#DIV/0!'"),
         (one_cell("inf"), {}, "line 5, column 'income'"),
+        (one_cell("４９０７"), {}, "line 5, column 'income'"),
+        (one_cell("(287.94)"), {}, "line 5, column 'income'"),
         (one_cell("1e39"), {}, "line 5, column 'income'"),
         (one_cell("about 5"), {"label": "income"}, "line 5, column 'income'"),
         (one_cell("2,5"), {}, r"both decimal marks.*'2,5' \(line 5"),

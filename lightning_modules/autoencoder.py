@@ -34,9 +34,8 @@ class AutoEncoder(Learner):
         if self.codec.encoder.variational:
             mean, log_variance = code.chunk(2, dim=1)
             code = mean + (log_variance / 2).exp() * torch.randn_like(mean)
-            divergence = (mean.square() + log_variance.exp() - 1 - log_variance).flatten(1).sum(
-                1
-            ) / 2
+            terms = mean.square() + log_variance.exp() - 1 - log_variance
+            divergence = terms.flatten(1).sum(dim=1) / 2
         squared_distance = (self.codec.decoder(code) - standard).flatten(1).square().sum(dim=1)
         loss = squared_distance + self.kl_weight * divergence
         self.record(loss=loss, squared_distance=squared_distance)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import torch
 from torch import nn
 
 from flowdro.api.problems import aim, domain_of, space_for
@@ -66,9 +66,7 @@ def worst_case(
     """
     flow, encoder = flow or FlowConfig(), encoder or EncoderConfig()
     trainer = trainer or TrainerConfig()
-    penalties = (
-        () if penalty is None else torch.as_tensor(penalty, dtype=torch.float64).flatten().tolist()
-    )
+    penalties = np.ravel([] if penalty is None else penalty).astype(float).tolist()
     budget = Budget(None if radius is None else float(radius), tuple(penalties))
     for config in (flow, encoder, trainer):
         config.check()
@@ -117,9 +115,8 @@ def evaluate(
     Returns:
         One row for each method, with the columns of a run's `results.csv`.
     """
-    config = EvaluationConfig(
-        [methods] if isinstance(methods, str) else [*methods], steps, batch_size
-    )
+    methods = [methods] if isinstance(methods, str) else [*methods]
+    config = EvaluationConfig(methods, steps=steps, batch_size=batch_size)
     config.check()
     loss = loss or worst._own_loss or worst._origin.loss
     if loss == OWN_LOSS:

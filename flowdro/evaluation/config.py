@@ -13,11 +13,13 @@ class EvaluationConfig:
 
     Attributes:
         methods: The methods beside `clean` and `flow`, each matched to the flow's distance.
+        samples: Attack only this many test samples, a fixed random draw. By default, all.
         steps: Gradient steps for each sample in PGD and WRM. Refinement scales with it.
         batch_size: Samples attacked at once. It changes speed and memory, not results.
     """
 
     methods: list[str] = field(default_factory=lambda: list(RIVALS))
+    samples: int | None = None
     steps: int = 40
     batch_size: int = 250
 
@@ -25,4 +27,4 @@ class EvaluationConfig:
         """Refuse settings that cannot work."""
         for method in self.methods:
             check_choice("method", method, RIVALS)
-        check_fields(check_positive, self, "evaluation", ["steps", "batch_size"])
+        check_fields(check_positive, self, "evaluation", ["samples", "steps", "batch_size"])

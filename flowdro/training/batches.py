@@ -65,10 +65,16 @@ def steps_for(epochs: float, samples: int, batch_size: int) -> int:
     return math.ceil(epochs * max(samples // batch_size, 1))
 
 
-def examples(samples: Samples, count: int) -> tuple[Tensor, Tensor]:
-    """A fixed random draw of `count` samples, or of fewer if they are large."""
+def drawn(samples: Samples, count: int | None) -> Samples:
+    """A fixed random draw of `count` samples, by default all, in random order."""
     order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
-    return samples.batch(order[: fitting_batch_size(samples, count)].to(samples.device))
+    return samples.subset(order[:count])
+
+
+def examples(samples: Samples, count: int) -> tuple[Tensor, Tensor]:
+    """One batch of `count` samples, always the same, or of fewer if they are large."""
+    draw = drawn(samples, fitting_batch_size(samples, count))
+    return draw.batch(torch.arange(len(draw), device=draw.device))
 
 
 def fitting_batch_size(samples: Samples, wanted: int) -> int:

@@ -19,7 +19,7 @@ from flowdro.datamodules.sources import open_data
 from flowdro.jobs.attack.config import AttackConfig
 from flowdro.models.user import load_model
 from flowdro.models.wrappers import Encoded, Normalized, TensorOutput
-from flowdro.training.batches import examples
+from flowdro.training.batches import drawn, examples
 from flowdro.training.flows import Problem
 from flowdro.training.isolation import seeded
 from flowdro.training.pretraining import pretrain_model
@@ -78,6 +78,8 @@ def prepare(config: AttackConfig, workshop: Workshop) -> Subject:
     problem = Problem(target, goal, space, train, val)
     for budget in config.budgets:
         problem.check(budget)
+    # The figures show the first test samples, which must not be those of one class.
+    test = drawn(test, config.evaluation.samples)
     return Subject(problem, test, schema, loss, splits.notes, seconds)
 
 

@@ -1,0 +1,18 @@
+# A narrow classifier and flow on the whole of CIFAR-10, in under an hour on two cores.
+data: cifar10
+model: convnet
+radius: 0.1
+pretrain:
+  epochs: 7
+  lr: 0.008
+  weight_decay: 0.05
+  flip: true
+flow:
+  field: conv
+  width: 16
+  solver: euler
+  steps: 600
+  batch_size: 64
+  lr: 0.004
+evaluation:
+  samples: 1000

@@ -1,0 +1,21 @@
+# VGG-16 and a conditioned flow in pixel space, in mixed precision on one GPU.
+data: cifar10
+model: vgg16
+radius: 0.15
+pretrain:
+  epochs: 60
+  lr: 0.001
+  weight_decay: 0.05
+  flip: true
+  shift: 4
+flow:
+  field: conv
+  width: 128
+  solver: midpoint
+  epochs: 40
+  batch_size: 256
+  lr: 0.001
+evaluation:
+  batch_size: 1000
+trainer:
+  precision: bf16-mixed

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from torch import nn
 
 from flowdro.cli import main
+from flowdro.datamodules import DigitsDataModule
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -72,6 +74,27 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """The embedded digits, as pairs (x, y) by the names `train`, `val` and `test`."""
+    splits = DigitsDataModule().read()
+    parts = {"train": splits.train, "val": splits.val, "test": splits.test}
+    return {name: part.batch(torch.arange(len(part))) for name, part in parts.items()}
+
+
+@pytest.fixture(scope="session")
+def digits_model(digits):
+    """A classifier of the digits, trained as a user would: in plain PyTorch."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    optimizer, (x, y) = torch.optim.Adam(model.parameters(), lr=0.02), digits["train"]
+    for _ in range(150):
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model.eval()
 
 
 @dataclass

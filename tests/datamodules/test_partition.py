@@ -1,16 +1,13 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from flowdro.base.errors import InputError
 from flowdro.datamodules.partition import divide
 from flowdro.datamodules.spool import Spool
 
-quick = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
-
-@quick
 @given(st.lists(st.integers(0, 3), min_size=3, max_size=80), st.integers(-5, 2**40))
 def test_every_sample_lands_in_exactly_one_split(strata, seed):
     parts = divide(torch.tensor(strata), [0.15, 0.2], seed)
@@ -28,7 +25,6 @@ def test_two_samples_are_too_few():
         divide(torch.zeros(2), [0.1, 0.2], seed=0)
 
 
-@quick
 @given(st.lists(st.integers(0, 9)))
 def test_spool_reads_any_rows_in_any_order(indices):
     rows, spool = torch.arange(60.0).view(10, 2, 3), Spool("the rows")

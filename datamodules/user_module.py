@@ -23,7 +23,7 @@ _PARTS: tuple[Part, ...] = ("train", "val", "test")
 
 def read_datamodule(source: DataSource) -> Splits:
     """Build the datamodule, and pass once through its data to check it and find its labels."""
-    module = ModuleParts(_build(source), Keys(source.loader.input_key, source.label))
+    module = ModuleParts(_build(source), Keys(source.loader.input_key, source.label), is_new=True)
     given: dict[Part, Samples] = {}
     with users_code(source.data, f"reading {source.data}"):
         for name in _PARTS:
@@ -42,7 +42,7 @@ def read_datamodule(source: DataSource) -> Splits:
     is_image = len(shape) == 3 and shape[0] <= min(shape[1:])
     found = scans[0][0] | scans[1][0] | scans[2][0]
     bounds, bound_notes = find_bounds(found, source, pixels=is_image)
-    reading = {"normalized": source.normalized}
+    reading = {"normalized": source.normalized, "peak": found.peak}
     schema = Schema("image" if is_image else "array", shape, labels.classes, bounds, None, reading)
     train, val, test = (
         _relabelled(part, labels.encode(y, source.data))

@@ -44,12 +44,8 @@ def choose_columns(
         is_wanted = name in keep | categorical | freeze
         if profile.numbers + profile.texts == 0 and not is_wanted:
             empty.append(name)
-        elif profile.units * 2 > profile.texts and name not in categorical:
-            line, cell = profile.examples["unit"]
-            raise InputError(
-                f"{table.where(line, table.index(name))}: {cell!r} is not a plain number. Save the "
-                "column without units, or name it in --loader.categorical or --loader.drop."
-            )
+        elif name not in categorical and profile.has_units:
+            raise _not_plain(files[0], name, "name it in --loader.categorical or --loader.drop")
         elif profile.is_identifier(name) and not is_wanted:
             identifiers.append(name)
         elif profile.is_numeric and name not in categorical:
@@ -57,13 +53,21 @@ def choose_columns(
         else:
             columns.append(Column(name, categories=_categories(files, name), frozen=True))
     found = {
-        "These columns look like identifiers and are left out; --loader.keep keeps them": identifiers,
+        "These columns look like identifiers and are left out (see --loader.keep)": identifiers,
         "These columns are empty and are left out": empty,
         "These columns are categorical and do not move": [
             column.name for column in columns if column.categories is not None
         ],
         "Missing values are a category of their own in": [
             column.name for column in columns if "" in (column.categories or ())
+        ],
+        "Categories that differ only in letter case are kept apart in": [
+            column.name for column in columns if _has_twins(column.categories or [])
+        ],
+        "The test data has categories that the training data lacks in": [
+            column.name
+            for column in columns
+            if column.categories and column.categories != _categories(files[:1], column.name)
         ],
     }
     notes = [f"{what}: {', '.join(map(repr, names))}." for what, names in found.items() if names]
@@ -75,19 +79,42 @@ def choose_columns(
     return columns, notes
 
 
+def _not_plain(file: Surveyed, name: str, alternative: str) -> InputError:
+    line, cell = file.profile(name).examples["unit"]
+    return InputError(
+        f"{file.table.where(line, file.table.index(name))}: {cell!r} is not a plain number. "
+        f"Save the column without units, or {alternative}."
+    )
+
+
 def _categories(files: list[Surveyed], name: str) -> list[str]:
-    """The categories of all files in sorted order, with the missing value last."""
+    """The categories of the first file in sorted order, with the missing value last.
+
+    Those that only the test data has follow, so that they change no code that a model knows.
+    """
     profiles = [file.profile(name) for file in files]
     if not all(profile.is_counted for profile in profiles):
         raise InputError(
             f"the column {name!r} has too many distinct values for categories (the limit is "
             f"{MAX_CATEGORIES:,}). Name it in --loader.drop."
         )
-    found = {to_category(cell) for profile in profiles for cell in profile.counts}
-    names = sorted(found - {""})
+    known: list[str] = []
+    for profile in profiles:
+        spellings = set(map(str.casefold, known))
+        found = set(map(to_category, profile.counts))
+        known += _in_order({category for category in found if category.casefold() not in spellings})
+    return known
+
+
+def _in_order(categories: set[str]) -> list[str]:
+    names = sorted(categories - {""})
     if all(name.removeprefix("-").isdecimal() for name in names):
         names.sort(key=float)
-    return names + [""] * ("" in found)
+    return names + [""] * ("" in categories)
+
+
+def _has_twins(categories: list[str]) -> bool:
+    return len(set(map(str.casefold, categories))) < len(categories)
 
 
 def find_table_labels(
@@ -97,10 +124,11 @@ def find_table_labels(
     first = files[0].profile(label)
     if first.numbers + first.texts == 0:
         raise InputError(f"the column {label!r} of {source.data} is empty. Check --label.")
+    if first.has_units and not source.loader.classes:
+        raise _not_plain(files[0], label, "list the classes in --loader.classes")
     # A few words among many numbers are mistakes, which reading the numbers will point to.
     if first.texts and not (first.is_numeric and len(first.counts) > FEW_VALUES):
-        names = {cell: count for cell, count in first.counts.items() if to_category(cell)}
-        return from_names(names, source)
+        return from_names(first.counts, source)
     if not first.is_counted and source.task != "classification":
         note = f"The labels take over {MAX_CATEGORIES:,} values, so the task is regression."
         return Labels(None, [] if source.task else [note])

@@ -1,5 +1,6 @@
 """`flowdro.epsilon` and its inverse. Neither imports torch."""
 
+import warnings
 from collections.abc import Callable
 
 from flowdro.base.errors import InputError
@@ -66,6 +67,7 @@ def _cost(n: int, delta: float | None, order: float | None) -> Callable[[Sampled
     if delta is None and order is not None:
         return lambda run: accounting.renyi(run, order)
     if delta is not None and order is None:
-        accounting.warn_of_large_delta(delta, n)
+        for warning in accounting.delta_warnings(delta, n):
+            warnings.warn(warning, stacklevel=3)
         return lambda run: accounting.spent(run, delta).epsilon
     raise InputError("give either delta, such as 1e-5, or a Rényi order, and not both.")

@@ -1,6 +1,7 @@
 """`flowdro.private_fit`: one differentially private training run."""
 
 import copy
+import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,13 +13,14 @@ from flowdro.api.accounting import noise_multiplier as least_noise
 from flowdro.base.checks import check_choice, check_positive
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapt import as_samples
+from flowdro.datamodules.samples import Samples
 from flowdro.privacy import accounting, dpsgd
 from flowdro.privacy.clipping import check_private
 from flowdro.privacy.losses import PerSampleLoss, as_loss
 from flowdro.privacy.mechanism import SampledGaussian, steps_in
 from flowdro.privacy.optimizers import OPTIMIZERS
 from flowdro.privacy.preflight import check_fit
-from flowdro.privacy.tasks.training import seeded
+from flowdro.training.isolation import isolated
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def private_fit(
     check_choice("optimizer", optimizer, OPTIMIZERS)
     check_private(model)
     samples, objective = as_samples(data, "train"), as_loss(loss)
+    _check_distinct(samples)
     n = len(samples)
     steps = steps_in(epochs, n, lot_size)
     if noise_multiplier is None and epsilon is not None:
@@ -99,14 +102,16 @@ def private_fit(
             n=n, lot_size=lot_size, steps=steps, epsilon=epsilon, delta=delta, sampling=sampling
         )
     elif noise_multiplier is not None and epsilon is None:
-        accounting.warn_of_large_delta(delta, n)
+        for warning in accounting.delta_warnings(delta, n):
+            warnings.warn(warning, stacklevel=2)
     else:
         raise InputError("give either epsilon or noise_multiplier, and not both.")
     run = SampledGaussian(n, lot_size, steps, noise_multiplier, sampling)
 
-    trained, rng = copy.deepcopy(model), np.random.default_rng()
-    trained.zero_grad()
-    with seeded(rng, next(trained.parameters()).device):
+    rng = np.random.default_rng()
+    with isolated(int(rng.integers(1 << 63)), next(model.parameters()).device):
+        trained = copy.deepcopy(model)
+        trained.zero_grad()
         check_fit(trained, samples, objective)
         dpsgd.train(
             [trained.train()],
@@ -119,3 +124,13 @@ def private_fit(
             rng=rng,
         )
     return PrivateFit(trained.eval(), Guarantee.of(run, delta))
+
+
+def _check_distinct(samples: Samples) -> None:
+    # A loader's sampler becomes a view of its data set, which holds the indices that it drew.
+    indices = getattr(samples, "indices", None)
+    if indices is not None and len(indices.unique()) < len(indices):
+        raise InputError(
+            "the loader's sampler draws some records more than once, so ε would not hold for "
+            "them. Pass its Dataset instead: DP-SGD draws its own lots."
+        )

@@ -8,23 +8,9 @@ import numpy as np
 
 from flowdro.base.errors import InputError
 from flowdro.pareto.objectives import Objective
-from flowdro.pareto.space import Array, Settings
+from flowdro.pareto.space import Settings
+from flowdro.pareto.summaries import Summary, check_summary, summarise
 from flowdro.pareto.trials import Oracle
-
-Summary = str | float
-
-
-def summarise(errors: Array, over_runs: Summary = "mean", over_inputs: Summary = "mean") -> float:
-    """One error from many, of shape (inputs, replications): first over runs, then over inputs."""
-    return float(_reduced(_reduced(errors, over_runs), over_inputs))
-
-
-def check_summary(summary: Summary) -> None:
-    """Refuse anything but `mean`, `worst` or a quantile."""
-    if summary not in ("mean", "worst") and (isinstance(summary, str) or not 0 < summary <= 1):
-        raise InputError(
-            f"cannot summarise errors by {summary!r}. Give mean, worst, or a quantile such as 0.9."
-        )
 
 
 def error_oracle(
@@ -66,10 +52,3 @@ def joined(
         return {"seconds": time.perf_counter() - start, **values}
 
     return oracle
-
-
-def _reduced(errors: Array, summary: Summary) -> Array:
-    if summary == "mean":
-        return errors.mean(axis=-1)
-    # Interpolating between two runs would report a high quantile lower than it was seen to be.
-    return np.quantile(errors, 1.0 if summary == "worst" else float(summary), -1, method="higher")

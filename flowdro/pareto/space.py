@@ -156,18 +156,3 @@ class Space:
     def features(self, points: Array) -> Array:
         """The inputs of a surrogate. Points with the same settings have the same features."""
         return np.hstack([a.features(u) for a, u in zip(self.axes.values(), points.T, strict=True)])
-
-
-def parse_axis(name: str, written: object) -> Axis:
-    """An axis as YAML holds it: `{low, high, log, integer}`, a list of choices, or one value."""
-    try:
-        if not isinstance(written, Mapping):
-            return Categorical(written if isinstance(written, list) else [written])
-        if not {"low", "high"} <= written.keys() <= {"low", "high", "log", "integer"}:
-            raise InputError(
-                f"found the keys {list(written)}. Give low and high, and perhaps log and integer."
-            )
-        kind = Integer if written.get("integer") else Real
-        return kind(written["low"], written["high"], bool(written.get("log")))
-    except InputError as error:
-        raise InputError(f"space.{name}: {error}") from None

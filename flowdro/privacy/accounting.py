@@ -3,7 +3,6 @@
 import functools
 import logging
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -131,15 +130,14 @@ def check_order(order: float) -> None:
         raise InputError(f"the Rényi order is {order}; give one above 1 and up to {max(ORDERS)}.")
 
 
-def warn_of_large_delta(delta: float, n: int) -> None:
-    """Warn if δ is so large that publishing a random record outright would meet it."""
+def delta_warnings(delta: float, n: int) -> list[str]:
+    """A warning, if δ is so large that publishing a random record outright would meet it."""
     check_delta(delta)
-    if delta >= 1 / n:
-        warnings.warn(
-            f"delta is {delta:g}, not below 1/n = {1 / n:.3g}: publishing one whole record at "
-            "random would meet that guarantee. Use a delta well below 1/n.",
-            stacklevel=3,
-        )
+    warning = (
+        f"delta is {delta:g}, not below 1/n = {1 / n:.3g}: publishing one whole record at "
+        "random would meet that guarantee. Use a delta well below 1/n."
+    )
+    return [warning] if delta >= 1 / n else []
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -1,0 +1,42 @@
+"""From a config to the algorithm that it names. Each has a module with a `prepare` function."""
+
+import importlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowdro.jobs.pareto.config import ParetoConfig
+from flowdro.pareto.space import Axis
+from flowdro.privacy.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is tuned.
+
+    Attributes:
+        task: Its privacy and its error.
+        axes: The axes to search where the config gives none.
+        metric: The name of the error.
+        searched_on: What a trial's error is measured on, in a phrase.
+        reported_on: What the front is measured on again.
+        warnings: What the user must hear before the first trial.
+        caveats: What ε does not cover. These may be published.
+        notes: What reading the data changed or left out. These depend on private rows.
+        preprocessing: All that turns a record into the model's input, as JSON values.
+    """
+
+    task: Task
+    axes: dict[str, Axis]
+    metric: str
+    searched_on: str = "the search's own runs"
+    reported_on: str = "new runs"
+    device: str = "cpu"
+    warnings: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+
+
+def prepare(config: ParetoConfig) -> Subject:
+    """Read whatever the algorithm needs."""
+    return importlib.import_module(f"{__name__}.{config.algorithm}").prepare(config)

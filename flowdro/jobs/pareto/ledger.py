@@ -1,0 +1,55 @@
+"""What a search has done so far, with a file for each result so that none is ever rewritten."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from flowdro.base.errors import InputError
+from flowdro.base.files import write_text
+from flowdro.pareto.trials import Trial
+
+FORMAT = 1
+
+
+class Ledger:
+    """The trials in a run folder, and the measurements that followed them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._trials, self._outcomes = folder / "checkpoints", folder / "outcomes"
+
+    def save(self, trial: Trial) -> Trial:
+        """Record a trial: as pending when it is proposed, and again when it ends."""
+        _write(self._trials / f"trial-{trial.number:06d}.json", asdict(trial))
+        return trial
+
+    def trials(self) -> list[Trial]:
+        """Every saved trial, in order."""
+        return [Trial(**_read(path)) for path in sorted(self._trials.glob("trial-*.json"))]
+
+    def once(self, kind: str, trial: Trial, measure: Callable[[Trial], Any]) -> Any:
+        """The saved measurement of this `kind` for the trial, which is made first if need be."""
+        path = self._outcomes / f"{kind}-{trial.number:06d}.json"
+        if not path.exists():
+            _write(path, measure(trial))
+        return _read(path)
+
+    def measured(self, kind: str) -> set[int]:
+        """The numbers of the trials that have a measurement of this `kind`."""
+        return {int(path.stem.rpartition("-")[2]) for path in self._outcomes.glob(f"{kind}-*.json")}
+
+
+def _write(path: Path, content: Any) -> None:
+    write_text(path, json.dumps({"format": FORMAT, "content": content}) + "\n")
+
+
+def _read(path: Path) -> Any:
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        version, content = int(stored["format"]), stored["content"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Delete it, and it will be made again.") from error
+    if version > FORMAT:
+        raise InputError(f"{path} was written by a newer flowdro. Upgrade to open it.")
+    return content

@@ -1,0 +1,104 @@
+"""A config made ready to run. Any process can build one, and evaluate any trial with it."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from flowdro.base.errors import InputError
+from flowdro.jobs.pareto.algorithms import prepare
+from flowdro.jobs.pareto.axes import corners
+from flowdro.jobs.pareto.config import ParetoConfig
+from flowdro.pareto.front import COLUMNS
+from flowdro.pareto.objectives import Objective, privacy_and_error
+from flowdro.pareto.oracles import joined
+from flowdro.pareto.searches import search_class
+from flowdro.pareto.searches.base import Problem, Search
+from flowdro.pareto.space import Array, Settings, Space
+from flowdro.pareto.summaries import summarise
+from flowdro.pareto.trials import Trial, evaluated
+
+# The columns of results.csv beyond those of `Front.trials`.
+MORE_COLUMNS = ("fresh_error", "fresh_sd", "hypervolume", "metric", "guarantee")
+
+# Each use of a trial's number draws from a random stream of its own.
+_TRIAL, _FRESH, _BASELINES = 1, 2, 3
+
+
+class Study:
+    """The algorithm of a config, checked at the ends of all its axes.
+
+    Attributes:
+        subject: What is tuned.
+        fixed: The settings that have one value, and are not searched.
+        problem: The other axes, and the objectives.
+    """
+
+    def __init__(self, config: ParetoConfig) -> None:
+        self.config, self.subject = config, prepare(config)
+        self.task = self.subject.task
+        axes = self.subject.axes | config.space.axes()
+        for name in axes.keys() & {*COLUMNS, *MORE_COLUMNS, "epsilon", "error"}:
+            raise InputError(f"the results have a column {name!r} already. Rename that axis.")
+        for settings in corners(axes):
+            self.task.check(settings)
+        self.fixed = next(corners({n: axis for n, axis in axes.items() if axis.size == 1}), {})
+        objectives = privacy_and_error(config.privacy.max_epsilon)
+        if config.max_seconds is not None:
+            objectives.append(Objective("seconds", config.max_seconds, "log", floor=1e-4))
+        space = Space({name: axis for name, axis in axes.items() if name not in self.fixed})
+        self.problem = Problem(space, objectives, self._epsilon)
+
+    def search(self, saved: Sequence[Trial] = ()) -> Search:
+        """The config's search, told of the `saved` trials."""
+        budget = max(self.config.budget, len(saved))
+        search = search_class(self.config.search)(self.problem, budget, self.config.seed)
+        for trial in saved:
+            search.tell(trial)
+        return search
+
+    def settings(self, trial: Trial) -> Settings:
+        """The searched and the fixed settings of a trial."""
+        return trial.settings | self.fixed
+
+    def evaluate(self, trial: Trial) -> Trial:
+        """Run a pending trial on the validation data."""
+
+        def error(_: Settings) -> float:
+            runs, rng = self.config.error.replications, self._rng(trial, _TRIAL)
+            return self._summary(self.task.errors(self.settings(trial), runs, "val", rng))
+
+        objectives = self.problem.objectives
+        return evaluated(trial, joined(self._epsilon, error, objectives), objectives)
+
+    def remeasure(self, trial: Trial) -> dict[str, Any]:
+        """The `error` and `sd` of new runs on the test data, or a `note` on why there are none."""
+        runs, rng = self.config.error.fresh_replications, self._rng(trial, _FRESH)
+        try:
+            errors = self.task.errors(self.settings(trial), runs, "test", rng)
+        except Exception as error:
+            return {"note": f"{type(error).__name__}: {error}"}
+        if not ((errors >= 0) & (errors <= 1)).all():
+            return {"note": "a run gave an error that is not in [0, 1]"}
+        return {"error": self._summary(errors), "sd": float(errors.std(ddof=1))}
+
+    def baselines(self, trial: Trial) -> dict[str, float]:
+        """The errors to set beside the front, for the network of this trial."""
+        return self.task.baselines(self.settings(trial), self._rng(trial, _BASELINES))
+
+    def runs(
+        self, trials: Sequence[Trial], remeasured: Collection[int]
+    ) -> list[tuple[Settings, int]]:
+        """How often each trial's settings have run on the private data. A failed trial counts."""
+        first, again = self.config.error.replications, self.config.error.fresh_replications
+        return [(self.settings(t), first + again * (t.number in remeasured)) for t in trials]
+
+    def _epsilon(self, searched: Settings) -> float:
+        return self.task.epsilon(searched | self.fixed)
+
+    def _summary(self, errors: Array) -> float:
+        return summarise(errors, self.config.error.over_runs, self.config.error.over_inputs)
+
+    def _rng(self, trial: Trial, use: int) -> np.random.Generator:
+        seed = None if self.config.privacy.secret_noise else [self.config.seed, trial.number, use]
+        return np.random.default_rng(seed)

@@ -1,0 +1,105 @@
+"""What a search found, once its front has been measured again."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from flowdro.base.watching import Watcher
+from flowdro.jobs.pareto.ledger import Ledger
+from flowdro.jobs.pareto.study import Study
+from flowdro.pareto.front import Front
+from flowdro.pareto.trials import Trial
+
+FRESH = "fresh"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Everything is chosen on the search's own errors, so that the fresh ones favour nothing.
+
+    Attributes:
+        front: The trials.
+        picks: The best trial within each level of ε, or None where no trial kept to it.
+        fresh: What `Study.remeasure` gave, by trial number.
+        baselines: The errors to set beside the front, by name.
+        runs: How many private runs the search made, re-measurements included.
+        total_epsilon: The cost of all those together, or None if there is no finite bound.
+    """
+
+    study: Study
+    front: Front
+    picks: dict[float, Trial | None]
+    fresh: dict[int, dict[str, Any]]
+    baselines: dict[str, float]
+    runs: int
+    total_epsilon: float | None
+
+    @property
+    def fresh_front(self) -> Front:
+        """The front's trials, with their fresh errors in place of the search's."""
+        trials = [
+            replace(trial, values=trial.values | {"error": self.fresh[trial.number]["error"]})
+            for trial in self.front.history
+            if "error" in self.fresh.get(trial.number, {})
+        ]
+        return Front(trials, self.front.objectives)
+
+    def levels(self) -> list[dict[str, Any]]:
+        """A record for each level of ε. One that was not reached holds only its `limit`."""
+        return [
+            {"limit": limit, **({} if trial is None else self._described(trial))}
+            for limit, trial in self.picks.items()
+        ]
+
+    def table(self) -> pd.DataFrame:
+        """One row a trial: the contents of results.csv."""
+        history, table = self.front.history, self.front.trials
+        for name, value in reversed(self.study.fixed.items()):
+            table.insert(1 + len(self.study.problem.space), name, [value] * len(table))
+        fresh = [self.fresh.get(trial.number, {}) for trial in history]
+        prefixes = (Front(history[: n + 1], self.front.objectives) for n in range(len(history)))
+        return table.assign(
+            fresh_error=[found.get("error", math.nan) for found in fresh],
+            fresh_sd=[found.get("sd", math.nan) for found in fresh],
+            hypervolume=[front.hypervolume(log=True) for front in prefixes],
+            metric=self.study.subject.metric,
+            guarantee=self.study.task.guarantee(),
+        )
+
+    def _described(self, trial: Trial) -> dict[str, Any]:
+        fresh = self.fresh[trial.number]
+        return {
+            "trial": trial.number,
+            "epsilon": trial.values["epsilon"],
+            "fresh_error": fresh.get("error"),
+            "fresh_sd": fresh.get("sd"),
+            "settings": self.study.settings(trial),
+        }
+
+
+def judge(study: Study, front: Front, ledger: Ledger, watcher: Watcher) -> Verdict:
+    """Make whichever measurements the ledger still lacks."""
+    privacy = study.config.privacy
+    picks = {limit: front.best(epsilon=limit) for limit in sorted(set(privacy.levels))}
+    wanted = {t.number: t for t in front.optimal if t.values["epsilon"] <= privacy.max_epsilon}
+    wanted |= {trial.number: trial for trial in picks.values() if trial is not None}
+
+    fresh = {}
+    watcher.begin("measuring the front", len(wanted))
+    for number, trial in wanted.items():
+        fresh[number] = ledger.once(FRESH, trial, study.remeasure)
+        watcher.advance("measuring the front", len(fresh))
+    watcher.end("measuring the front")
+
+    watcher.begin("baselines")
+    least_error = min(front.optimal, key=lambda trial: trial.values["error"])
+    baselines = ledger.once("baselines", least_error, study.baselines)
+    watcher.end("baselines")
+
+    # An extended search has also measured trials that have since left the front.
+    runs = study.runs(front.history, ledger.measured(FRESH))
+    total = study.task.total_epsilon(runs)
+    count = sum(count for _, count in runs)
+    return Verdict(study, front, picks, fresh, baselines, count, total if total < math.inf else None)

@@ -1,0 +1,110 @@
+"""Running a search: the trials, the second measurement of its front, and the report."""
+
+import sys
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+import pandas as pd
+
+from flowdro.base.errors import RunError
+from flowdro.base.files import atomic_path, write_text
+from flowdro.base.text import as_text
+from flowdro.base.watching import Watcher, Watchers
+from flowdro.jobs.pareto import findings
+from flowdro.jobs.pareto.config import ParetoConfig
+from flowdro.jobs.pareto.ledger import Ledger
+from flowdro.jobs.pareto.page import write_report
+from flowdro.jobs.pareto.study import Study
+from flowdro.jobs.pareto.tracking import FrontTracker
+from flowdro.jobs.pareto.verdict import Verdict, judge
+from flowdro.jobs.settings import as_plain
+from flowdro.pareto.front import Front
+from flowdro.pareto.searches.base import Search
+from flowdro.runs.figures import fronts
+from flowdro.runs.figures.canvas import render
+from flowdro.runs.folder import RunFolder
+
+
+def work(config: ParetoConfig, run: RunFolder, watcher: Watcher) -> None:
+    """Do whatever the run still lacks."""
+    watcher.begin("preparing")
+    study, ledger = Study(config), Ledger(run.path)
+    # The trials of a run that is being overwritten are still there, and are none of this one's.
+    search = study.search([] if run.record["status"] == "new" else ledger.trials())
+    watcher.end("preparing")
+    for warning in study.subject.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+    settings = as_plain(replace(config.anchored(), budget=search.budget))
+    with run.working(settings), FrontTracker(config.wandb, run, settings) as tracker:
+        front = _searched(study, search, ledger, Watchers(watcher, tracker))
+        verdict = judge(study, front, ledger, watcher)
+        watcher.begin("report")
+        _record(verdict, run, search.budget)
+        write_report(run)
+        tracker.publish_front()
+        watcher.end("report")
+
+
+def _searched(study: Study, search: Search, ledger: Ledger, watcher: Watcher) -> Front:
+    """One trial at a time, starting with those that an earlier attempt left pending."""
+    watcher.begin("search", search.budget)
+    for proposed in chain(search.trials("pending"), map(ledger.save, search)):
+        trial = ledger.save(study.evaluate(proposed))
+        search.tell(trial)
+        front = search.front
+        readings = trial.values | {"hypervolume": front.hypervolume(log=True)}
+        watcher.advance("search", len(front.history), readings)
+    watcher.end("search")
+    if not search.trials("ok"):
+        raise RunError(
+            f"every trial failed. The first: {search.trials('failed')[0].note}. "
+            "Mend the cause, and run again with --overwrite."
+        )
+    return search.front
+
+
+def _record(verdict: Verdict, run: RunFolder, budget: int) -> None:
+    table = verdict.table()
+    cells = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    write_text(run.path / "results.csv", cells.to_csv(index=False, lineterminator="\n"))
+    run.update(
+        budget=budget,
+        device=verdict.study.subject.device,
+        seconds={"trials": sum(trial.seconds for trial in verdict.front.history)},
+        levels=verdict.levels(),
+        baselines=verdict.baselines,
+        hypervolumes=findings.hypervolumes(verdict),
+        tuning={"runs": verdict.runs, "epsilon": verdict.total_epsilon},
+        headline=findings.headline(verdict),
+        rows=findings.rows(verdict),
+        notes=findings.notes(verdict),
+        facts=findings.facts(verdict),
+        glossary=findings.glossary(verdict),
+        figures=_draw(verdict, table, run),
+    )
+
+
+def _draw(verdict: Verdict, table: pd.DataFrame, run: RunFolder) -> dict[str, str]:
+    """Draw the figures, and return their captions by name."""
+    subject, config = verdict.study.subject, verdict.study.config
+    exhibits = {
+        "front": (
+            f"The trials on {subject.searched_on}, and their front measured again on "
+            f"{subject.reported_on}, ± one standard deviation. Trials far from it are not shown.",
+            partial(fronts.front, table, verdict.baselines, config.privacy.max_epsilon),
+        ),
+        "hypervolume": (
+            "The hypervolume on log ε after each trial. It uses the search's own errors, which "
+            "are optimistic. A curve that still rises calls for a larger --budget.",
+            partial(fronts.progress, table),
+        ),
+    }
+    if config.max_seconds is not None:
+        caption = "The trials that no other beats in ε, error and running time together."
+        exhibits["seconds"] = caption, partial(fronts.by_seconds, table)
+    for name, (_, draw) in exhibits.items():
+        with atomic_path(run.path / "figures" / f"{name}.png") as path:
+            path.write_bytes(render(draw))
+    return {name: caption for name, (caption, _) in exhibits.items()}

@@ -15,9 +15,10 @@ from flowdro.api.worst import OWN_LOSS, Origin, WorstCase
 from flowdro.base.checks import check_choice, check_non_negative
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapt import MissingPart, as_samples, is_datamodule
+from flowdro.datamodules.partition import shuffled
 from flowdro.datamodules.samples import Samples
 from flowdro.datamodules.schema import Schema
-from flowdro.datamodules.splits import SplitDataModule, shuffled
+from flowdro.datamodules.splits import SplitDataModule
 from flowdro.evaluation.arena import Arena
 from flowdro.evaluation.comparison import compare, tabulate
 from flowdro.evaluation.config import RIVALS, EvaluationConfig

@@ -23,6 +23,7 @@ from flowdro.transport.spaces import LatentSpace, Space
 
 FORMAT = 1
 OWN_LOSS = "own"
+_BATCH_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,8 @@ class WorstCase:
     ) -> Tensor:
         x = torch.as_tensor(x)
         x = x / 255 if x.dtype == torch.uint8 else x.float()
-        device, size = (
-            self._flow.stretch.device,
-            max((1 << 20) // self._flow.domain.scale.numel(), 1),
-        )
+        device = self._flow.stretch.device
+        size = max(_BATCH_VALUES // self._flow.domain.scale.numel(), 1)
         if x.shape[1:] != self._flow.domain.shape:
             self._flow.domain.check(x)
         if not len(x):

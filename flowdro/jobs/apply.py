@@ -57,7 +57,8 @@ def apply(config: ApplyConfig, watcher: Watcher) -> Summary:
     written = rewrite(source, out, worst._origin.schema, move, needs_labels=worst.conditioned)
     watcher.end("moving")
     w2 = figure((sum(costs) / written.count) ** 0.5)
-    headline = f"Moved {written.count:,} samples by a W2 distance of {w2}."
+    # Missing cells stay missing, so the file may lie a little nearer than the flow's output.
+    headline = f"Moved {written.count:,} samples by a W2 distance of at most {w2}."
     return Summary(headline, notes=written.notes, footer=f"Written to {out}")
 
 

@@ -84,7 +84,8 @@ def parser_for(kind: type, prog: str = "flowdro", description: str | None = None
 
 def keys_of(kind: type) -> dict[str, Any]:
     """The type of each dotted key of a config."""
-    hints, keys = get_type_hints(kind), {}
+    hints = get_type_hints(kind)
+    keys: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
         hint = hints[field.name]
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
@@ -119,7 +120,7 @@ class _StrictLoader(yaml.SafeLoader):
 def _flattened(
     nested: Mapping[str, Any], keys: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
         if key not in keys and isinstance(value, Mapping):
@@ -140,17 +141,21 @@ def _options(hint: Any) -> Sequence[Any]:
 
 
 def _listed(text: str, hint: Any) -> str:
-    """Let a list key take one value, and a number be `inf` or `nan` as people write them."""
+    """Let a list key take one value, a name stay text, and a number be `inf` or `nan`."""
     if "float" in str(hint):
         text = re.sub(r"(?<![.\w])(inf|nan)\b", r".\1", text.lower())
     lists = [option for option in _options(hint) if get_origin(option) is list]
-    if not lists or text.lstrip().startswith("[") or text == "null":
+    if not lists or text == "null":
         return text
-    return (
-        json.dumps([text])
-        if get_args(lists[0]) == (str,)
-        else f"[{json.dumps(text) if ',' in text else text}]"
-    )
+    bracketed = text.lstrip().startswith("[")
+    if get_args(lists[0]) != (str,):
+        # "0,5" may be a half as well as two numbers, so it is passed on as text, to be refused.
+        return text if bracketed else f"[{json.dumps(text) if ',' in text else text}]"
+    try:
+        # This loader reads `no` and `2020` as the names that they are here.
+        return json.dumps(yaml.load(text, yaml.BaseLoader) if bracketed else [text])
+    except yaml.YAMLError:
+        return text
 
 
 def _wrong_type(message: str, texts: Mapping[str, str], hints: Mapping[str, Any]) -> InputError:

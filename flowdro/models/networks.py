@@ -79,7 +79,7 @@ def build_network(name: str, schema: Schema, x: Tensor, y: Tensor, width: int | 
     body = NETWORKS[name](inputs(x).shape[1:], outputs, *([width] if width else []))
     layers = [inputs, body] if schema.classes else [inputs, body, Unstandardise(labels)]
     # Convolutions are fastest in this layout, on CPUs and on tensor cores.
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
 def _head(channels: int, outputs: int) -> list[nn.Module]:

@@ -1,14 +1,11 @@
 """The training data as the finished blocks have left it, so that later blocks cost no more."""
 
-import math
-import tempfile
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from flowdro.datamodules.samples import DEVICE_LIMIT_BYTES, Samples
+from flowdro.datamodules.samples import Samples
 from flowdro.training.batches import fitting_batch_size, in_order
+from flowdro.training.scratch import scratch
 from flowdro.transport.flow import Flow
 from flowdro.transport.spaces import LatentSpace
 
@@ -52,26 +49,18 @@ class Carried:
             offsets = self._storage(torch.float16) if self.offsets is None else self.offsets
             for rows, x, y in in_order(self.samples, size, self.flow_device):
                 offset = flow.advance(index, *self._whereabouts(x, rows), y)[-1]
-                offsets[rows] = (offset / flow.blocks[0].speed).clamp(-6e4, 6e4)
+                offsets[rows] = (offset / flow.block(0).speed).clamp(-6e4, 6e4)
             self.offsets, self.blocks_passed = offsets, index + 1
 
     def _whereabouts(self, x: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         state = self.flow.encode(x) if self.states is None else self._fetch(self.states, rows)
         if self.offsets is None:
             return state, torch.zeros_like(state)
-        return state, self._fetch(self.offsets, rows).float() * self.flow.blocks[0].speed
+        return state, self._fetch(self.offsets, rows).float() * self.flow.block(0).speed
 
     def _fetch(self, stored: Tensor, rows: Tensor | slice) -> Tensor:
-        return stored[rows.to(stored.device) if isinstance(rows, Tensor) else rows].to(
-            self.flow_device
-        )
+        rows = rows.to(stored.device) if isinstance(rows, Tensor) else rows
+        return stored[rows].to(self.flow_device)
 
     def _storage(self, dtype: torch.dtype) -> Tensor:
-        shape = (len(self.samples), *self.flow.space.shape)
-        size = math.prod(shape) * dtype.itemsize
-        if size <= DEVICE_LIMIT_BYTES:
-            return torch.empty(shape, dtype=dtype, device=self.device)
-        # A file with no name vanishes with the process, however that ends.
-        with tempfile.TemporaryFile() as file:
-            mapped = np.memmap(file, dtype=np.uint8, mode="w+", shape=size)
-        return torch.from_numpy(mapped).view(dtype).view(shape)
+        return scratch((len(self.samples), *self.flow.space.shape), dtype, self.device)

@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from flowdro.base.errors import RunError
+from flowdro.base.errors import InputError, RunError
 from flowdro.base.files import atomic_path
 from flowdro.base.watching import Watcher
 from flowdro.lightning_modules.learner import reading_due
@@ -23,6 +23,18 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         with atomic_path(Path(path)) as partial, partial.open("wb") as file:
             torch.save(checkpoint, file)
+
+
+def check_readable(path: Path) -> None:
+    """Refuse a checkpoint that is damaged, or that a later release wrote."""
+    try:
+        version = torch.load(path, "cpu", weights_only=True)["callbacks"]["Supervisor"]["format"]
+    except Exception as error:  # A cut or garbled file can fail in any way.
+        raise InputError(
+            f"the checkpoint {path} is damaged: delete it, and that fit starts again."
+        ) from error
+    if version > FORMAT:
+        raise InputError(f"{path} was written by a newer flowdro. Upgrade to open it.")
 
 
 class Supervisor(Callback):

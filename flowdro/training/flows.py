@@ -99,7 +99,7 @@ def fit_flow(
         seconds += time.perf_counter() - started
         module = FlowBlock(flow, index, target, problem.objective, constraint)
         batches = Batches(carried, config.batch_size, steps, seed * config.blocks + index)
-        block = flow.blocks[index]
+        block = flow.block(index)
         hot = [block.field, target.model]
         seconds += workshop.fit(f"{name}-block{index + 1}", module, batches, trained=block, hot=hot)
         # Lightning leaves what it has trained on the CPU.

@@ -15,7 +15,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.watching import Watcher
 from flowdro.models.stored import load_tensors, save_tensors
 from flowdro.training.batches import Batches
-from flowdro.training.checkpoints import FORMAT, AtomicCheckpointIO, Supervisor
+from flowdro.training.checkpoints import FORMAT, AtomicCheckpointIO, Supervisor, check_readable
 from flowdro.training.config import TrainerConfig
 from flowdro.training.isolation import contained, seeded
 
@@ -85,6 +85,8 @@ class Workshop:
     def _run(self, module: LightningModule, batches: Batches, supervisor: Supervisor) -> None:
         checkpoint = supervisor.path if supervisor.path and supervisor.path.exists() else None
         trainer = None
+        if checkpoint:
+            check_readable(checkpoint)
         try:
             with contained():
                 trainer = Trainer(

@@ -22,8 +22,9 @@ class Limits(NamedTuple):
 
     def free(self, shift: Tensor, direction: Tensor) -> Tensor:
         """`direction` without the coordinates that press against a limit."""
-        blocked = torch.where(direction > 0, shift >= self.high, shift <= self.low)
-        return direction.masked_fill(blocked, 0)
+        # Each end is 0 at its limit and vast elsewhere. Masks would be several times slower.
+        least, most = ((limit - shift).sign_().mul_(1e38) for limit in self)
+        return direction.clamp(least.clamp_(max=0), most.clamp_(min=0))
 
 
 class Domain(nn.Module):
@@ -52,7 +53,8 @@ class Domain(nn.Module):
         super().__init__()
         self.shape = tuple(shape)
         self.register_buffer("frozen", torch.as_tensor(frozen).expand(self.shape).clone())
-        for name, value in dict(center=center, scale=scale, lower=lower, upper=upper).items():
+        numbers = {"center": center, "scale": scale, "lower": lower, "upper": upper}
+        for name, value in numbers.items():
             self.register_buffer(name, torch.as_tensor(value).float().expand(self.shape).clone())
 
     @property

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -78,6 +79,10 @@ class Flow(nn.Module):
         self.register_buffer("mean", torch.zeros(space.shape))
         self.register_buffer("spread", torch.ones(space.shape))
         self.register_buffer("stretch", torch.tensor(1.0))
+
+    def block(self, index: int) -> Block:
+        """One of the blocks."""
+        return cast(Block, self.blocks[index])
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """T(x)."""

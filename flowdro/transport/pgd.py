@@ -45,6 +45,7 @@ def pgd(
     steps: int,
     step: Step = l2_step,
     start: Tensor | None = None,
+    stride: float = 2.0,
 ) -> tuple[Tensor, Tensor]:
     """The best shift that `steps` steps find for each sample, and its score.
 
@@ -54,6 +55,7 @@ def pgd(
     Args:
         radius: The size of each sample's ball, shape (n,).
         start: A shift within the ball to begin from; zero by default.
+        stride: The first step's length, in radii.
     """
     limits = target.domain.limits(x)
     shift = best = torch.zeros_like(x) if start is None else start
@@ -66,5 +68,6 @@ def pgd(
         score = objective.score(output, y)
         best, best_score = choose(score > best_score, shift, best), torch.fmax(score, best_score)
         if index < steps:
-            shift = step(shift, gradient, radius, 1 + math.cos(math.pi * index / steps), limits)
+            length = stride * (1 + math.cos(math.pi * index / steps)) / 2
+            shift = step(shift, gradient, radius, length, limits)
     return best, best_score

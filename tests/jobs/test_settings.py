@@ -44,6 +44,7 @@ def test_a_list_key_takes_one_value(printed):
     assert printed("--radius", "1e-2")["radius"] == [0.01]
     assert printed("--radius", "[0.5,1,2]")["radius"] == [0.5, 1, 2]
     assert printed("--freeze", "2020")["freeze"] == ["2020"]
+    assert printed("--loader.classes", "[no, 007]")["loader"]["classes"] == ["no", "007"]
 
 
 def test_a_flag_clears_the_presets_alternative(printed):

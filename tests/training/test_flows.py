@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import flowdro
 from flowdro import EncoderConfig, FlowConfig, TrainerConfig
 from flowdro.datamodules.samples import TensorSamples
-from flowdro.training import carried
+from flowdro.training import scratch
 from flowdro.training.carried import Carried
 
 
@@ -72,7 +72,7 @@ def test_carried_offsets_are_those_of_the_earlier_blocks(
 ):
     flow, (x, y) = learn(TrainerConfig("cpu"), encoder, blocks=3)._flow, digits["test"]
     if on_disk:
-        monkeypatch.setattr(carried, "DEVICE_LIMIT_BYTES", 0)
+        monkeypatch.setattr(scratch, "DEVICE_LIMIT_BYTES", 0)
     source, rows = Carried(TensorSamples(x, y), flow), torch.tensor([300, 5, 17])
     source.reach(2)
     *_, state, offset = source.batch(rows)

@@ -69,8 +69,8 @@ class _Exhibition:
             rows.append(self._row(method, outcome.moved[chosen], chosen, distances))
         caption = (
             f"Before and after{self.at}: the prediction, red if wrong, and the distance moved. "
-            f"These are the samples that the flow moves most, by class, of the first {len(self.x)}; "
-            "a typical one moves less."
+            f"Of {len(self.x):,} test samples, these are the ones that the flow moves most, by "
+            "class; a typical one moves less."
         )
         return "examples", caption, partial(gallery, rows)
 
@@ -85,21 +85,17 @@ class _Exhibition:
         fixed = [column.name for column in columns or () if column.frozen]
         caption = f"The features that move most{self.at}, over {len(self.x):,} test samples."
         caption += f" Held fixed: {', '.join(fixed)}." if fixed else ""
-        return (
-            "features",
-            caption,
-            partial(breakdowns.by_feature, names, shifts, unit(self.subject)),
-        )
+        draw = partial(breakdowns.by_feature, names, shifts, unit(self.subject))
+        return "features", caption, draw
 
     def _classes(self, before: Tensor) -> Exhibit:
         after = self.trial.outcomes[self.strongest].prediction
-        arrays = [
-            np.asarray(part).ravel().astype(int) for part in (self.clean.label, before, after)
-        ]
-        caption = (
-            f"The classes that suffer most under {self.strongest}{self.at}, and what they become."
+        label, old, new = (
+            np.asarray(part, int).ravel() for part in (self.clean.label, before, after)
         )
-        draw = partial(breakdowns.by_class, *arrays, self.strongest, self.subject.class_name)
+        method, name = self.strongest, self.subject.class_name
+        caption = f"The classes that suffer most under {method}{self.at}, and what they become."
+        draw = partial(breakdowns.by_class, label, old, new, method, name)
         return "classes", caption, draw
 
     def _trajectories(self) -> Iterator[Exhibit]:
@@ -108,13 +104,11 @@ class _Exhibition:
         times = np.linspace(0, worst._flow.config.blocks, len(frames)).tolist()
         w2 = [target.domain.cost(self.x, frame).mean().sqrt().item() for frame in frames]
         risk = [target.loss(target.output(frame), self.y).mean().item() for frame in frames]
-        where = f"after each substep{self.at}, on the first {len(self.x):,} test samples"
+        where = f"after each substep{self.at}, on {len(self.x):,} test samples"
         curves = {"W₂ distance": w2, "risk": risk}
         yield "progress", f"Distance and risk {where}.", partial(paths.over_time, times, curves)
 
-        shown = np.unique(
-            np.linspace(0, len(frames) - 1, _MOST_FRAMES).round().astype(int)
-        ).tolist()
+        shown = sorted({round(at) for at in np.linspace(0, len(frames) - 1, _MOST_FRAMES)})
         if self.subject.schema.kind == "image":
             chosen = self._most_moved(_COLUMNS)
             titles = [
@@ -138,9 +132,8 @@ class _Exhibition:
 
     def _most_moved(self, count: int) -> list[int]:
         """The samples that the flow moves furthest, taking each label in turn."""
-        order = (
-            self.trial.outcomes["flow"].cost[: len(self.x)].argsort(descending=True, stable=True)
-        )
+        cost = self.trial.outcomes["flow"].cost[: len(self.x)]
+        order = cost.argsort(descending=True, stable=True)
         labels = pd.Series(self.clean.label[order].reshape(len(order), -1)[:, 0].numpy())
         turns = labels.groupby(labels).cumcount().to_numpy()
         return order[np.argsort(turns, kind="stable")[:count]].tolist()

@@ -33,22 +33,21 @@ def embedded(
         together = PCA(30, random_state=0).fit_transform(together)
     perplexity = min(30, (len(together) - 1) / 3)
     start = "pca" if together.shape[1] > 1 else "random"
-    plane = TSNE(perplexity=perplexity, init=start, max_iter=400, random_state=0).fit_transform(
-        together
-    )
+    tsne = TSNE(perplexity=perplexity, init=start, max_iter=400, random_state=0)
+    plane = tsne.fit_transform(together)
 
     figure = sheet(6.5, 5)
-    axes, cloud = figure.subplots(), plane[: len(points)]
+    axes, (across, up) = figure.subplots(), plane[: len(points)].T
     classes = np.unique(labels)
     if name is None:
-        figure.colorbar(axes.scatter(*cloud.T, c=labels, s=14, alpha=0.7), label="label")
+        figure.colorbar(axes.scatter(across, up, c=labels, s=14, alpha=0.7), label="label")
     elif len(classes) > 10:
-        axes.scatter(*cloud.T, color=GREY, s=14, alpha=0.6)
+        axes.scatter(across, up, color=GREY, s=14, alpha=0.6)
     else:
         for index, each in enumerate(classes):
-            colour, label = colormaps["tab10"](index), short(name(int(each)))
+            colour, label, own = colormaps["tab10"](index), short(name(int(each))), labels == each
             # Matplotlib hides a label that starts with an underscore.
-            axes.scatter(*cloud[labels == each].T, color=colour, s=14, alpha=0.6, label=f" {label}")
+            axes.scatter(across[own], up[own], color=colour, s=14, alpha=0.6, label=f" {label}")
         figure.legend(loc="outside right upper", title="true class")
     for path in plane[len(points) :].reshape(len(paths), -1, 2).transpose(1, 0, 2):
         axes.plot(*path.T, ".-", color="black", lw=0.8, ms=3)

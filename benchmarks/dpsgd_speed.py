@@ -98,7 +98,9 @@ def opacus(model: nn.Module, data: TensorSamples, run: SampledGaussian, mode: st
     criterion = rest[0] if mode == "ghost" else criterion
     optimizer.expected_batch_size = run.lot_size
     members, present = run.draw(run.steps, np.random.default_rng(0))
-    lots = [torch.from_numpy(row[mask]).to(DEVICE) for row, mask in zip(members, present, strict=True)]
+    lots = [
+        torch.from_numpy(row[mask]).to(DEVICE) for row, mask in zip(members, present, strict=True)
+    ]
 
     def work() -> None:
         for lot in filter(len, lots):

@@ -17,28 +17,21 @@ import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import optuna
-import yaml
 
 from flowdro.base.files import write_text
-from flowdro.datamodules.adult import AdultDataModule
+from flowdro.jobs.pareto.config import ParetoConfig
+from flowdro.jobs.pareto.study import Study
+from flowdro.jobs.settings import build_config, read_config
 from flowdro.pareto.front import Front
-from flowdro.pareto.objectives import on_axes, privacy_and_error
-from flowdro.pareto.oracles import joined
+from flowdro.pareto.objectives import on_axes
 from flowdro.pareto.searches import search_class
-from flowdro.pareto.searches.base import Problem, Search
-from flowdro.pareto.space import Array, Integer, Settings, Space, parse_axis
-from flowdro.pareto.trials import Trial, evaluated
-from flowdro.privacy.losses import LOSSES
-from flowdro.privacy.metrics import error_rate
-from flowdro.privacy.networks import linear_stack
-from flowdro.privacy.tasks.base import Task
-from flowdro.privacy.tasks.selection import SelectionTask
-from flowdro.privacy.tasks.training import TrainingTask
+from flowdro.pareto.searches.base import Search
+from flowdro.pareto.space import Array, Integer
+from flowdro.pareto.trials import Trial
 
 BUDGETS = {"exact": 64, "hvpoi": 64, "random": 256, "optuna": 64, "nehvi": 64}
 CLAIMS = [
@@ -87,45 +80,26 @@ class OptunaSearch(Search):
 
 
 class Bench:
-    def __init__(self, preset: str, out: Path) -> None:
-        config = yaml.safe_load((files("flowdro.configs") / "pareto" / f"{preset}.yaml").read_text())
-        self.protocol, self.out = PROTOCOLS[preset], out / preset
-        self.task: Task = SelectionTask()
-        if preset != "svt":
-            data = AdultDataModule().read()
-            self.task = TrainingTask(
-                lambda: linear_stack(123, 2),
-                *(data.train, data.val, data.test),
-                *(LOSSES["cross-entropy"], error_rate, config["privacy"]["sampling"]),
-            )
-        written = config["space"]
-        self.fixed = {name: v for name, v in written.items() if not isinstance(v, dict)}
-        space = Space({n: parse_axis(n, v) for n, v in written.items() if n not in self.fixed})
-        objectives = privacy_and_error(config["privacy"]["max_epsilon"])
-        self.problem = Problem(space, objectives, self.epsilon)
+    """The searches of one preset, on the very trials that `flowdro pareto` would run."""
 
-    def epsilon(self, settings: Settings) -> float:
-        return self.task.epsilon(self.fixed | settings)
+    def __init__(self, preset: str, out: Path) -> None:
+        self.protocol, self.out = PROTOCOLS[preset], out / preset
+        runs = {"replications": self.protocol.runs, "fresh_replications": self.protocol.fresh_runs}
+        settings = read_config("pareto", preset) | {"error": runs}
+        self.study = Study(build_config(ParetoConfig, settings))
+        self.problem = self.study.problem
 
     def history(self, name: str, seed: int, budget: int) -> list[Trial]:
         """The trials of one search, run as far as they are not yet saved."""
-        path = self.out / f"{name}-{seed}-trials.json"
+        path, self.study.config.seed = self.out / f"{name}-{seed}-trials.json", seed
         kind = OptunaSearch if name == "optuna" else search_class(name)
         search = kind(self.problem, budget, seed)
         for saved in json.loads(path.read_text()) if path.exists() else []:
             search.tell(Trial(**saved))
         for trial in search:
-            rng = np.random.default_rng([seed, trial.number, 1])
-            search.tell(self.evaluate(trial, rng))
+            search.tell(self.study.evaluate(trial))
             write_text(path, json.dumps([asdict(ended) for ended in search.front.history]))
         return list(search.front.history)
-
-    def evaluate(self, trial: Trial, rng: np.random.Generator) -> Trial:
-        def error(settings: Settings) -> float:
-            return self.task.errors(self.fixed | settings, self.protocol.runs, "val", rng).mean()
-
-        objectives = self.problem.objectives
-        return evaluated(trial, joined(self.epsilon, error, objectives), objectives)
 
     def score(self, name: str, seed: int) -> None:
         """Save the hypervolume, measured afresh, of the front after 32, 64 and 256 trials."""
@@ -134,7 +108,7 @@ class Bench:
             history = [pool[i] for i in np.random.default_rng(seed).permutation(len(pool))]
         else:
             history = self.history(name, seed, BUDGETS[name])
-        path = self.out / f"{name}-{seed}-errors.json"
+        path, self.study.config.seed = self.out / f"{name}-{seed}-errors.json", seed
         fresh = json.loads(path.read_text()) if path.exists() else {}
         objectives, scores = self.problem.objectives, {}
         for count in (count for count in (32, 64, 256) if count <= BUDGETS[name]):
@@ -143,9 +117,7 @@ class Bench:
                 if trial.values["epsilon"] >= objectives[0].reference:
                     continue
                 if (key := str(trial.number)) not in fresh:
-                    rng = np.random.default_rng([seed, trial.number, 2])
-                    settings, runs = self.fixed | trial.settings, self.protocol.fresh_runs
-                    fresh[key] = self.task.errors(settings, runs, "test", rng).mean()
+                    fresh[key] = self.study.remeasure(trial)["error"]
                     write_text(path, json.dumps(fresh))
                 measured.append(replace(trial, values=trial.values | {"error": fresh[key]}))
             scores[count] = Front(measured, objectives).hypervolume(log=True)
@@ -160,7 +132,8 @@ class Bench:
                     scores.setdefault((name, int(count)), []).append(score)
         yield "| search | trials | seeds | hypervolume ± standard error |\n" + "| --- " * 4 + "|"
         for (name, count), found in scores.items():
-            yield f"| {name} | {count} | {len(found)} | {np.mean(found):.4f} ± {error_of(found):.4f} |"
+            score = f"{np.mean(found):.4f} ± {error_of(found):.4f}"
+            yield f"| {name} | {count} | {len(found)} | {score} |"
         for own, peer in CLAIMS:
             if own in scores and peer in scores:
                 lead = np.mean(scores[own]) - np.mean(scores[peer])
@@ -179,7 +152,7 @@ class Bench:
                 start = time.perf_counter()
                 trial = search.ask()
                 seconds.append(time.perf_counter() - start)
-                search.tell(self.evaluate(trial, np.random.default_rng(trial.number)))
+                search.tell(self.study.evaluate(trial))
             first, *later = (f"{taken:.2f}" for taken in seconds)
             yield f"{name}: {', '.join(later)} s, after a first one with set-up of {first} s"
 

@@ -41,6 +41,23 @@ COMMANDS = {
     "apply": Command(
         "move new data with a learned flow", "apply:ApplyConfig", "apply:apply", positional="run"
     ),
+    "pareto": Command(
+        "find the hyperparameters with the least error at each level of privacy",
+        "pareto.config:ParetoConfig",
+        "pareto.job:pareto",
+        preset="svt",
+    ),
+    "release": Command(
+        "train the private model that a search chose",
+        "release:ReleaseConfig",
+        "release:release",
+        positional="run",
+    ),
+    "epsilon": Command(
+        "compute ε of DP-SGD, or the noise for a given ε",
+        "epsilon:EpsilonConfig",
+        "epsilon:epsilon",
+    ),
     "report": Command(
         "show a finished run, or compare several",
         "report:ReportConfig",

@@ -1,5 +1,4 @@
 # Logistic regression on Adult by DP-SGD, over DPareto's ranges.
-algorithm: dpsgd
 data: adult
 loss: cross-entropy
 space:
@@ -10,7 +9,6 @@ space:
   noise_multiplier: {low: 0.1, high: 16, log: true}
   optimizer: sgd
 privacy:
-  sampling: fixed
   delta: 1.0e-5
   max_epsilon: 10
 error:

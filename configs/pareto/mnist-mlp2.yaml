@@ -1,5 +1,4 @@
 # A 784-128-64-10 network on MNIST by DP-SGD, over DPareto's ranges. It is meant for a GPU.
-algorithm: dpsgd
 data: mnist
 loss: cross-entropy
 space:
@@ -11,7 +10,6 @@ space:
   optimizer: sgd
   hidden: [[128, 64]]
 privacy:
-  sampling: fixed
   delta: 1.0e-5
   max_epsilon: 10
 error:

@@ -35,7 +35,9 @@ def epsilon(
     ...               sampling="fixed"), 3)
     0.745
     """
-    run = SampledGaussian(n, lot_size, _steps(steps, epochs, n, lot_size), noise_multiplier, sampling)
+    run = SampledGaussian(
+        n, lot_size, _steps(steps, epochs, n, lot_size), noise_multiplier, sampling
+    )
     return _cost(n, delta, order)(run)
 
 
@@ -50,7 +52,7 @@ def noise_multiplier(
     delta: float | None = None,
     order: float | None = None,
 ) -> float:
-    """The least noise multiplier, to within 0.1%, at which `flowdro.epsilon` is at most `epsilon`."""
+    """The least noise multiplier, to within 0.1%, that keeps `flowdro.epsilon` to `epsilon`."""
     run = SampledGaussian(n, lot_size, _steps(steps, epochs, n, lot_size), 1.0, sampling)
     return accounting.calibrated(run, epsilon, _cost(n, delta, order)).noise_multiplier
 

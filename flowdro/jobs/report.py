@@ -7,6 +7,7 @@ from pathlib import Path
 from flowdro.base.errors import InputError
 from flowdro.base.files import make_writable
 from flowdro.base.watching import Watcher
+from flowdro.jobs.pareto import page
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.report import write_page, write_report
 from flowdro.runs.summary import Summary, read_rows, summarise
@@ -18,7 +19,16 @@ _OVERLAYS = {
         "by_distance",
         "Each run's methods against distance. Only runs on the same data and loss compare.",
     ),
+    "pareto": (
+        "flowdro.runs.figures.fronts",
+        "overlay",
+        "Each run's front, and its hypervolume. Only runs with one data set, metric, guarantee and "
+        "anti-ideal point compare.",
+    ),
 }
+
+# The jobs whose page shows another table than results.csv, and the module that makes it.
+_PAGES = {"pareto": page}
 
 
 @dataclass
@@ -47,6 +57,9 @@ def report(config: ReportConfig, watcher: Watcher) -> Summary:
     make_writable(out.parent, "Choose another --out.")
     if len(runs) > 1:
         return _compare(runs, out)
+    if own := _PAGES.get(first.record["job"]):
+        own.write_report(first, out)
+        return own.summarise(first, f"Report: {out}")
     write_report(first, out)
     return summarise(first, f"Report: {out}")
 
@@ -62,7 +75,8 @@ def _compare(runs: dict[str, RunFolder], out: Path) -> Summary:
     rows = [
         {"run": name, **row}
         for name, run in runs.items()
-        for row in read_rows(run.path / "results.csv", run.record["columns"])
+        for row in run.record.get("rows")
+        or read_rows(run.path / "results.csv", run.record["columns"])
     ]
     columns = {column: "" for row in rows for column in row}
     notes = [f"{name}: {run.record['headline']}" for name, run in runs.items()]

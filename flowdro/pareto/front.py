@@ -33,7 +33,7 @@ class Front:
 
     @property
     def trials(self) -> pd.DataFrame:
-        """One row a trial: its number, settings, objectives, time, status and place on the front."""
+        """One row a trial: its number, settings, objectives, time, status and `on_front`."""
         on_front = {trial.number for trial in self.optimal}
         return pd.DataFrame(
             {
@@ -68,7 +68,9 @@ class Front:
         if reference is None:
             reference = [objective.reference for objective in self.objectives]
         if len(reference) != len(self.objectives):
-            raise InputError(f"the reference needs {len(self.objectives)} numbers: one an objective.")
+            raise InputError(
+                f"the reference needs {len(self.objectives)} numbers: one an objective."
+            )
         points = np.vstack([self._values, reference])
         if log:
             points = on_axes(self.objectives, points)

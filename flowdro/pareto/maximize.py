@@ -12,7 +12,7 @@ STEPS = (0.2, 0.1, 0.05, 0.02, 0.01)
 
 
 def ranked(worth: Callable[[Array], Array], starts: Array, rng: np.random.Generator) -> Array:
-    """Points in falling order of `worth`, from random ones and `starts`, refined in shrinking steps.
+    """Points in falling order of `worth`, from random ones and `starts`, refined step by step.
 
     Each parent keeps its own line of children, so that several peaks are climbed at once.
     """

@@ -21,7 +21,9 @@ class Screen:
     The estimates only rank candidates. No estimate is ever recorded as a trial's value.
     """
 
-    def __init__(self, space: Space, objective: Objective, oracle: Callable[[Settings], float]) -> None:
+    def __init__(
+        self, space: Space, objective: Objective, oracle: Callable[[Settings], float]
+    ) -> None:
         self.space, self.objective, self.oracle = space, objective, oracle
         self._centre = objective.to_latent(np.array(objective.reference))
 
@@ -44,7 +46,9 @@ class Screen:
 
     def refine(self, points: Array, values: Array) -> None:
         """Interpolate the table and these values of finished trials, in place of earlier ones."""
-        self._surrogate.observe(self.space.features(points), self._squash(self.objective.to_latent(values)))
+        self._surrogate.observe(
+            self.space.features(points), self._squash(self.objective.to_latent(values))
+        )
 
     def estimate(self, points: Array) -> Array:
         """The interpolated objective at `points`."""

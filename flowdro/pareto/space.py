@@ -63,7 +63,9 @@ class Real:
         low, high = self._warp(np.array(self._edges))
         warped = low + unit * (high - low)
         numbers = np.exp(warped) if self.log else warped
-        return np.select([unit <= 0, unit >= 1], [self.low, self.high], numbers).clip(self.low, self.high)
+        return np.select([unit <= 0, unit >= 1], [self.low, self.high], numbers).clip(
+            self.low, self.high
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Clipped gradients of any model, from per-sample gradients."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from flowdro.base.errors import InputError
 from flowdro.privacy.losses import Loss
+from flowdro.privacy.optimizers import SGD
+
+Noise = Callable[[Tensor], Tensor]
 
 # Per-sample gradients are taken in pieces of at most this many numbers.
 PIECE_NUMBERS = 1 << 24
@@ -39,6 +42,15 @@ class Clipper(ABC):
         `present` is 1 for a member of the lot and 0 for padding.
         """
         return zip(*encoded, present, strict=True)
+
+    def descend(
+        self, encoded: Sequence[Tensor], present: Tensor, noise: Noise, optimizer: SGD
+    ) -> None:
+        """Take a step for each of these lots. `noise` fills a tensor with fresh noise."""
+        for lot in self.steps(encoded, present):
+            noise(self.total)
+            self.add(*lot)
+            optimizer.step(self.total)
 
     @abstractmethod
     def add(self, *lot: Any) -> None:

@@ -15,6 +15,7 @@ from flowdro.privacy.lots import Records, lots
 from flowdro.privacy.mechanism import SampledGaussian
 from flowdro.privacy.optimizers import OPTIMIZERS
 
+
 def train(
     models: Sequence[nn.Module],
     data: Records,
@@ -44,11 +45,13 @@ def train(
     clipper = (stack_clipper if fast else PerSampleClipper)(models, loss, clip)
     update = OPTIMIZERS[optimizer](clipper.weights, learning_rate, mechanism.lot_size)
     std, generator = mechanism.noise_std(clip), _generator(clipper.total.device, rng)
+
+    def noise(buffer: torch.Tensor) -> torch.Tensor:
+        return buffer.normal_(0, std, generator=generator)
+
     with torch.no_grad():
-        for lot in lots(clipper, data, mechanism, sample.numel(), rng):
-            clipper.total.normal_(0, std, generator=generator)
-            clipper.add(*lot)
-            update.step(clipper.total)
+        for encoded, present in lots(clipper, data, mechanism, sample.numel(), rng):
+            clipper.descend(encoded, present, noise, update)
     if not clipper.weights.isfinite().all():
         raise RunError(
             "DP-SGD ended with weights that are not finite. Check the data and the loss for NaN "

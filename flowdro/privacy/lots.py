@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -35,8 +35,8 @@ def lots(
     mechanism: SampledGaussian,
     sample_size: int,
     rng: np.random.Generator,
-) -> Iterator[tuple[Any, ...]]:
-    """The arguments of `clipper.add` at each step. Every replication draws its own lots."""
+) -> Iterator[tuple[Sequence[Tensor], Tensor]]:
+    """The lots of a few steps at a time, for `clipper.descend`. Each replication has its own."""
     weights = clipper.weights
     per_step = len(weights) * mechanism.lot_size
     revisited = mechanism.steps * per_step > 4 * len(data)
@@ -56,10 +56,12 @@ def lots(
             part = steps, slice(None), slice(max(1, sizes[steps].max()))
             chosen = indices[part]
             encoded = [tensor.unflatten(0, chosen.shape) for tensor in fetch(chosen.flatten())]
-            yield from clipper.steps(encoded, present[part])
+            yield encoded, present[part]
 
 
-def _fetcher(clipper: Clipper, data: Records, resident: bool) -> Callable[[Tensor], Sequence[Tensor]]:
+def _fetcher(
+    clipper: Clipper, data: Records, resident: bool
+) -> Callable[[Tensor], Sequence[Tensor]]:
     def read(indices: Tensor) -> Sequence[Tensor]:
         x, y = data.batch(indices.to(data.device))
         return clipper.encode(x.to(clipper.weights), y.to(clipper.weights.device))

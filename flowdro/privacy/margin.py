@@ -1,7 +1,7 @@
 """Clipped gradients of a linear model with one output, such as logistic regression, on the CPU.
 
 With u = (1 − 2y)·x, a sample's gradient is φ′(w·u)·u, so clipping caps φ′ at clip/‖u‖, which is
-known in advance. A small lot then costs only its five calls, and NumPy's are a third of torch's.
+known in advance. A small lot then costs only its five calls, which are cheapest in plain BLAS.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.linalg import get_blas_funcs
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowdro.privacy.clipping import Clipper, trainable
+from flowdro.privacy.clipping import Clipper, Noise, trainable
 from flowdro.privacy.losses import MarginLoss
+from flowdro.privacy.optimizers import SGD
 
 
 class MarginClipper(Clipper):
@@ -50,3 +52,23 @@ class MarginClipper(Clipper):
         slopes = self.row @ transposed
         self.slope(slopes)
         self.sum += np.minimum(slopes, cap, out=slopes) @ u
+
+    def descend(
+        self, encoded: Sequence[Tensor], present: Tensor, noise: Noise, optimizer: SGD
+    ) -> None:
+        if type(optimizer) is not SGD:
+            super().descend(encoded, present, noise, optimizer)
+            return
+        # Plain SGD is linear in the noisy sum, so its two terms can go straight into the weights.
+        rate, slope = -optimizer.learning_rate / optimizer.lot_size, self.slope
+        noises = noise(self.total.new_empty(len(present), *self.total.shape)).numpy()
+        columns, caps = encoded[0].numpy().swapaxes(2, 3), encoded[1].numpy() * present.numpy()
+        gemv, axpy = get_blas_funcs(("gemv", "axpy"), [self.row])
+        for i, w in enumerate(self.row[:, 0]):
+            for u, cap, z in zip(columns[:, i], caps[:, i], noises[:, i], strict=True):
+                # Keywords cost more than the sums. The last two of gemv's positional arguments
+                # say whether to transpose u, and whether to write into the vector that is given.
+                slopes = gemv(1.0, u, w, 0.0, None, 0, 1, 0, 1, 1, 0)
+                slope(slopes)
+                gemv(rate, u, np.minimum(slopes, cap, out=slopes), 1.0, w, 0, 1, 0, 1, 0, 1)
+                axpy(z, w, len(w), rate)

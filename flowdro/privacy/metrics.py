@@ -26,7 +26,7 @@ def balanced_error(output: Tensor, y: Tensor) -> float:
 
 
 def auc_error(output: Tensor, y: Tensor) -> float:
-    """1 − the area under the ROC curve; with more than two classes, the mean of one against rest."""
+    """1 − the area under the ROC curve; beyond two classes, the mean of one against rest."""
     labels = y.unique().tolist()
     if len(labels) < 2:
         raise InputError("the AUC needs two classes in the held-out data. Hold out more of it.")

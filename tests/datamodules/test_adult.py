@@ -23,7 +23,10 @@ def test_real_adult_has_its_known_sizes_and_is_read_in_place(real_data, server):
 def test_only_missing_or_damaged_files_are_downloaded(real_data, server, tmp_path):
     folder = tmp_path / "data" / "adult"
     folder.mkdir(parents=True)
-    packed = {name: (real_data / "adult" / f"{name}.gz").read_bytes() for name in AdultDataModule.checksums}
+    packed = {
+        name: (real_data / "adult" / f"{name}.gz").read_bytes()
+        for name in AdultDataModule.checksums
+    }
     (folder / "a1a.t.gz").write_bytes(packed["a1a.t"])
     (folder / "a1a.gz").write_bytes(packed["a1a"][:-100])
     for name, content in packed.items():

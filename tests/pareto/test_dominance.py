@@ -41,7 +41,9 @@ def test_the_gain_of_a_known_point_is_the_hypervolume_that_it_adds(dimensions):
     before = hypervolume(points, reference)
     added = [hypervolume(np.vstack([points, one]), reference) - before for one in new]
     assert max(added) > 0
-    assert expected_gain(list(new.T[..., None]), open_boxes(points, reference)) == pytest.approx(added)
+    assert expected_gain(list(new.T[..., None]), open_boxes(points, reference)) == pytest.approx(
+        added
+    )
 
 
 def test_with_no_front_the_gain_is_a_width_times_the_expected_improvement():

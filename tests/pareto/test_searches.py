@@ -71,14 +71,18 @@ def test_pending_trials_push_the_next_proposal_elsewhere(name):
 def test_a_small_space_is_visited_once_and_the_search_ends(name, short_start):
     space = {"noise": Integer(1, 3), "rate": Categorical([0.3]), "kind": Categorical(["a", "b"])}
     trials = pareto_front(space, privacy=privacy, error=error, budget=20, search=name).trials
-    assert sorted(zip(trials.noise, trials.kind, strict=True)) == [(n, k) for n in (1, 2, 3) for k in "ab"]
+    assert sorted(zip(trials.noise, trials.kind, strict=True)) == [
+        (n, k) for n in (1, 2, 3) for k in "ab"
+    ]
     assert set(trials.kind[trials.on_front]) == {"b"}
     assert set(trials.note) == {""}
 
 
 def test_the_grid_is_a_grid():
     space = {"noise": Real(0, 3), "rate": Real(0, 3), "kind": Categorical(["a", "b"])}
-    trials = pareto_front(space, privacy=privacy, error=lambda _: 0, budget=18, search="grid").trials
+    trials = pareto_front(
+        space, privacy=privacy, error=lambda _: 0, budget=18, search="grid"
+    ).trials
     assert sorted(trials.noise) == sorted(trials.rate) == pytest.approx(sorted([0.5, 1.5, 2.5] * 6))
 
 
@@ -91,7 +95,12 @@ def test_failures_are_recorded_and_the_search_goes_on():
     trials = pareto_front(SPACE, privacy=privacy, error=faulty, budget=10).trials
     failed = trials[trials.status == "failed"]
     assert failed.trial.tolist() == [2, 4, 7, 8]
-    assert [note[:9] for note in failed.note] == ["error is ", "error is ", "TypeError", "error is "]
+    assert [note[:9] for note in failed.note] == [
+        "error is ",
+        "error is ",
+        "TypeError",
+        "error is ",
+    ]
     assert not failed.on_front.any()
     with pytest.raises(RunError, match="ZeroDivisionError"):
         pareto_front(SPACE, privacy=lambda _: 1 / 0, error=error, budget=8)
@@ -126,7 +135,10 @@ def test_one_costly_oracle_makes_exact_give_way_to_nehvi():
 
 def test_running_time_can_be_a_third_objective(short_start):
     search = pareto_search(
-        SPACE, privacy=privacy, objectives=[*privacy_and_error(), Objective("seconds", 9, "log")], budget=10
+        SPACE,
+        privacy=privacy,
+        objectives=[*privacy_and_error(), Objective("seconds", 9, "log")],
+        budget=10,
     )
     for trial in search:
         search.tell(trial.ended(result(trial).values, 0.1 if trial.settings["kind"] == "a" else 5))

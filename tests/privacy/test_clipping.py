@@ -153,7 +153,11 @@ def test_only_provably_plain_stacks_take_the_fast_path():
 
 @pytest.mark.parametrize(
     "layer",
-    [nn.BatchNorm1d(4), nn.InstanceNorm1d(4, track_running_stats=True), nn.Embedding(4, 4, max_norm=1)],
+    [
+        nn.BatchNorm1d(4),
+        nn.InstanceNorm1d(4, track_running_stats=True),
+        nn.Embedding(4, 4, max_norm=1),
+    ],
 )
 def test_layers_that_leak_are_refused_by_name(layer):
     model = nn.ModuleDict({"body": nn.Sequential(nn.Linear(4, 4), layer)})

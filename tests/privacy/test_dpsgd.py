@@ -28,7 +28,9 @@ def train(models, data, run, loss="cross-entropy", seed=0, **changes):
 
 
 def weights(models):
-    return torch.stack([nn.utils.parameters_to_vector(m.parameters()) for m in models]).detach().cpu()
+    return (
+        torch.stack([nn.utils.parameters_to_vector(m.parameters()) for m in models]).detach().cpu()
+    )
 
 
 def moves(path, width, copies, data, run, loss, **changes):
@@ -104,3 +106,18 @@ def test_faults_are_named():
         train([nn.Linear(2, 1)], data, SampledGaussian(8, 4, 2, 1.0, "fixed"))
     with pytest.raises(InputError, match="accounted for 80 records"):
         train([nn.Linear(2, 1)], data, SampledGaussian(80, 4, 2, 1.0, "fixed"))
+
+
+@pytest.mark.parametrize("sampling", ["fixed", "poisson"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("loss", ["cross-entropy", "hinge"])
+def test_a_one_output_model_trains_as_it_does_on_the_general_path(loss, optimizer, sampling):
+    torch.manual_seed(0)
+    data = TensorSamples(torch.randn(50, 5), torch.randint(2, (50,)))
+    fast = [nn.Linear(5, 1) for _ in range(2)]
+    general = [nn.Sequential(copy.deepcopy(model), nn.Dropout(0.0)) for model in fast]
+    before, run = weights(fast), SampledGaussian(50, 6, 8, 1e-12, sampling)
+    for models in (fast, general):
+        train(models, data, run, loss, optimizer=optimizer)
+    assert (weights(fast) - before).abs().max() > 0.05
+    torch.testing.assert_close(weights(fast), weights(general), atol=1e-5, rtol=0)

@@ -17,8 +17,12 @@ def test_metrics_match_scikit_learn(width):
     else:
         scores, predicted = output.softmax(1)[:, 1 if width == 2 else slice(None)], output.argmax(1)
     assert 1 - error_rate(output, y) == pytest.approx(peer.accuracy_score(y, predicted))
-    assert 1 - balanced_error(output, y) == pytest.approx(peer.balanced_accuracy_score(y, predicted))
-    assert 1 - auc_error(output, y) == pytest.approx(peer.roc_auc_score(y, scores, multi_class="ovr"))
+    assert 1 - balanced_error(output, y) == pytest.approx(
+        peer.balanced_accuracy_score(y, predicted)
+    )
+    assert 1 - auc_error(output, y) == pytest.approx(
+        peer.roc_auc_score(y, scores, multi_class="ovr")
+    )
 
 
 def test_an_output_of_nan_is_a_mistake():

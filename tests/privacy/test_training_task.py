@@ -34,7 +34,8 @@ def task(loss="cross-entropy", metric="error", **options):
 
 
 @pytest.mark.parametrize(
-    ("loss", "change"), [("hinge", {}), ("cross-entropy", {"optimizer": "adam"}), ("hinge", {"hidden": 8})]
+    ("loss", "change"),
+    [("hinge", {}), ("cross-entropy", {"optimizer": "adam"}), ("hinge", {"hidden": 8})],
 )
 def test_seeded_replications_learn_and_are_judged_on_the_split_asked_for(loss, change):
     val, test = (

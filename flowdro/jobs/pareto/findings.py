@@ -95,7 +95,7 @@ def glossary(verdict: Verdict) -> dict[str, str]:
     """What the table's rows and columns mean."""
     study = verdict.study
     terms = {
-        "epsilon": f"The cost of one run with these settings, rounded up ({study.task.guarantee()}).",
+        "epsilon": f"The cost of one such run, rounded up ({study.task.guarantee()}).",
         "error": f"The {_measure(verdict)} on {study.subject.reported_on}, ± the standard "
         "deviation between runs. That leaves out the luck of the held-out sample.",
         "trial": "Its row in results.csv, which has the settings in full.",

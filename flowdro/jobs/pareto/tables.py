@@ -52,7 +52,9 @@ def _encoded(
     parts: Sequence[Samples], features: list[Feature], classes: list[str] | None, notes: list[str]
 ) -> Splits:
     def encoded(part: Samples) -> Samples:
-        return StreamedSamples(lambda at: encode(features, part.batch(at)[0]), labels(part)).loaded()
+        return StreamedSamples(
+            lambda at: encode(features, part.batch(at)[0]), labels(part)
+        ).loaded()
 
     train, val, test = map(encoded, parts)
     return Splits(train, val, test, Schema("table", tuple(train[0][0].shape), classes), notes)

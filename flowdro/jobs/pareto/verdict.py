@@ -102,4 +102,6 @@ def judge(study: Study, front: Front, ledger: Ledger, watcher: Watcher) -> Verdi
     runs = study.runs(front.history, ledger.measured(FRESH))
     total = study.task.total_epsilon(runs)
     count = sum(count for _, count in runs)
-    return Verdict(study, front, picks, fresh, baselines, count, total if total < math.inf else None)
+    return Verdict(
+        study, front, picks, fresh, baselines, count, total if total < math.inf else None
+    )

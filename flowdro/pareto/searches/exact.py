@@ -17,11 +17,14 @@ from flowdro.pareto.space import Array
 from flowdro.pareto.surrogate import Surrogate, trend_and_rest
 from flowdro.pareto.warp import Warp
 
-# The best candidates have their ε computed exactly, until one keeps this share of the next one's gain.
+# The best candidates have ε computed exactly, until one keeps this share of the next one's gain.
 FINALISTS, GOOD_ENOUGH = 3, 0.9
 # The share of the GP's spread that counts. A trial is also a point of the front, so one that only
 # explores is lost, and the full spread sends many to settings that learn nothing.
 SPREAD = 0.6
+# Every so many trials, one goes where ε is least covered. A few poor first trials can otherwise
+# convince the GP that a whole range of ε has nothing to offer.
+SURVEY_EVERY = 4
 
 
 class ExactSearch(BayesianSearch):
@@ -52,7 +55,9 @@ class ExactSearch(BayesianSearch):
         screen = self._screen
         screen.refine(evidence.points[evidence.usable], evidence.values[evidence.usable, 0])
         costs = np.where(
-            evidence.usable, first.to_latent(evidence.values[:, 0]), screen.estimate(evidence.points)
+            evidence.usable,
+            first.to_latent(evidence.values[:, 0]),
+            screen.estimate(evidence.points),
         )
         features = self._features(evidence.points, costs)
         warps = [Warp(column) for column in on_axes(others, evidence.values[:, 1:]).T]
@@ -75,9 +80,17 @@ class ExactSearch(BayesianSearch):
             points, costs = np.vstack([points, evidence.pending]), np.hstack([costs, expected])
         boxes = open_boxes(np.hstack(outcomes(points, costs, np.zeros(1))), self.reference)
 
+        surveying = (len(evidence.points) + len(evidence.pending)) % SURVEY_EVERY == 0
+        low, high = self._neglected(costs[self.initial :]) if surveying else (-np.inf, np.inf)
+
         def gain(points: Array, costs: Array) -> Array:
+            worth = expected_gain(outcomes(points, costs, SPREAD * NORMAL_NODES), boxes)
+            if surveying:
+                # Where the GP expects no gain at all, its most hopeful guess is the one to test.
+                worth -= 1e-6 * sum(outcomes(points, costs, np.array([-1.0]))[1:])[:, 0]
+            astray = np.abs(costs - costs.clip(low, high))
             # While nothing is expected to reach the box, a smaller ε is the way towards it.
-            return expected_gain(outcomes(points, costs, SPREAD * NORMAL_NODES), boxes) - 1e-15 * costs
+            return np.where(astray > 0, -1 - astray, worth - 1e-15 * costs)
 
         candidates = ranked(lambda at: gain(at, screen.estimate(at)), evidence.optimal, rng)
         best, most = candidates[:0], -np.inf
@@ -88,6 +101,13 @@ class ExactSearch(BayesianSearch):
             if len(at) and (worth := gain(at, cost)[0]) > most:
                 best, most = at, worth
         return np.vstack([best, candidates])
+
+    def _neglected(self, costs: Array) -> tuple[float, float]:
+        """The middle half of the widest range of ε that holds none of these trials."""
+        edges = np.sort(np.append(costs.clip(*self._span), self._span))
+        widest = np.diff(edges).argmax()
+        start, quarter = edges[widest], np.diff(edges)[widest] / 4
+        return start + quarter, start + 3 * quarter
 
     def _features(self, points: Array, costs: Array) -> Array:
         low, high = self._span

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from flowdro.privacy.lots import Records
 from flowdro.privacy.losses import Loss
+from flowdro.privacy.lots import Records
 from flowdro.privacy.metrics import Metric, outputs
 from flowdro.privacy.preflight import labels
 

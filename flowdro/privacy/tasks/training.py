@@ -14,11 +14,12 @@ from torch import nn
 from flowdro.base.checks import check_choice, check_positive
 from flowdro.privacy import accounting, dpsgd
 from flowdro.privacy.clipping import check_private
-from flowdro.privacy.lots import Records
 from flowdro.privacy.losses import Loss
+from flowdro.privacy.lots import Records
 from flowdro.privacy.mechanism import SampledGaussian, steps_in
 from flowdro.privacy.metrics import Metric, outputs
 from flowdro.privacy.optimizers import OPTIMIZERS
+from flowdro.privacy.preflight import check_fit
 from flowdro.privacy.sampling import SAMPLINGS
 from flowdro.privacy.tasks.base import Settings, Split, Task
 from flowdro.privacy.tasks.references import majority_error, non_private_error
@@ -58,14 +59,18 @@ class TrainingTask(Task):
         check_positive(clip=settings["clip"], learning_rate=settings["learning_rate"])
         check_choice("optimizer", settings["optimizer"], OPTIMIZERS)
         with seeded(np.random.default_rng(0), self.device):
-            check_private(self._network(settings))
+            network = self._network(settings)
+            check_private(network)
+            check_fit(network, self.train, self.loss)
 
     def epsilon(self, settings: Settings) -> float:
         if self.order is not None:
             return accounting.renyi(self.mechanism(settings), self.order)
         return accounting.spent(self.mechanism(settings), self.delta).epsilon
 
-    def fit(self, settings: Settings, replications: int, rng: np.random.Generator) -> list[nn.Module]:
+    def fit(
+        self, settings: Settings, replications: int, rng: np.random.Generator
+    ) -> list[nn.Module]:
         """Networks trained independently with these settings."""
         with seeded(rng, self.device):
             models = [self._network(settings).train() for _ in range(replications)]
@@ -118,7 +123,7 @@ def model_arguments(settings: Settings) -> dict[str, Any]:
 
 @contextmanager
 def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generators from `rng`, for initial weights and dropout, and restore them."""
+    """Seed torch's generators from `rng`, for initial weights and dropout, and restore them."""
     on_cpu = device.type == "cpu"
     seed = int(rng.integers(1 << 63))
     with torch.random.fork_rng([] if on_cpu else None, device_type=None if on_cpu else device.type):

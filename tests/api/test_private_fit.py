@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
 
 from flowdro.api.accounting import epsilon
 from flowdro.api.private import private_fit
@@ -51,6 +52,7 @@ def test_a_loss_of_ones_own_fits_a_regression():
         ({"loss": "hinge"}, "one output"),
         ({"epsilon": 1.0}, "either epsilon or noise_multiplier"),
         ({"lot_size": 2001}, "only 2000 records"),
+        ({"data": DataLoader(TensorDataset(X, Y), sampler=[0, 1, 1])}, "more than once"),
         ({"clip": 0}, "clip is 0"),
     ],
 )

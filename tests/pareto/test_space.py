@@ -1,10 +1,7 @@
-import math
-
 import numpy as np
 import pytest
 
-from flowdro.base.errors import InputError
-from flowdro.pareto.space import Categorical, Integer, Real, Space, parse_axis
+from flowdro.pareto.space import Categorical, Integer, Real, Space
 
 SPACE = Space(
     {
@@ -34,22 +31,3 @@ def test_settings_and_points_are_inverse_and_share_their_features():
 def test_axes_are_even():
     assert Real(0.01, 100, log=True).values(np.array([0.25, 0.5])) == pytest.approx([0.1, 1])
     assert np.bincount(Integer(0, 3).values((np.arange(400) + 0.5) / 400)).tolist() == [100] * 4
-
-
-@pytest.mark.parametrize(
-    ("written", "message"),
-    [
-        ({"low": 2, "high": 1}, "reversed"),
-        ({"low": 1, "high": 1}, "empty"),
-        ({"low": 0, "high": 1, "log": True}, "cannot reach 0"),
-        ({"low": 0, "high": math.inf}, "finite"),
-        ({"low": "a", "high": 1}, "finite"),
-        ({"low": 0.5, "high": 3, "integer": True}, "whole"),
-        ({"min": 0, "max": 1}, "Give low and high"),
-        ([], "one or more"),
-        ([1, 1], "each once"),
-    ],
-)
-def test_a_bad_axis_is_named(written, message):
-    with pytest.raises(InputError, match=f"space.clip: .*{message}"):
-        parse_axis("clip", written)

@@ -26,7 +26,7 @@ def non_private_error(
     least, chosen = math.inf, model
     for learning_rate in LEARNING_RATES:
         network, errors = copy.deepcopy(model), []
-        optimizer = torch.optim.Adam(network.parameters(), learning_rate)
+        optimizer = torch.optim.Adam(network.parameters(), learning_rate, fused=True)
         for _ in range(MAX_ROUNDS):
             network.train()
             for _ in range(math.ceil(ROUND_STEPS / math.ceil(len(train) / LOT_SIZE))):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from botorch.exceptions import ModelFittingError
 from botorch.models import SingleTaskGP
 from botorch.models.utils.gpytorch_modules import get_covar_module_with_dim_scaled_prior
 from botorch.optim.fit import fit_gpytorch_mll_scipy
+from gpytorch.constraints import GreaterThan
 from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from gpytorch.priors import LogNormalPrior
@@ -34,13 +35,21 @@ def trend_and_rest(features: int) -> Kernel:
 
     Under one kernel, a strong trend makes every other feature look as if it hardly mattered.
     """
-    trend = MaternKernel(active_dims=[features - 1], lengthscale_prior=_lengths(1))
-    rest = MaternKernel(ard_num_dims=features, lengthscale_prior=_lengths(features))
-    return trend + ScaleKernel(rest, outputscale_prior=LogNormalPrior(-2.0, 1.5))
+    return _smooth([features - 1]) + _scaled(_smooth(range(features)), LogNormalPrior(-2.0, 1.5))
 
 
-def _lengths(features: int) -> LogNormalPrior:
-    return LogNormalPrior(math.log(0.4 * math.sqrt(features)), 0.7)
+def _smooth(features: Sequence[int]) -> Kernel:
+    return MaternKernel(
+        ard_num_dims=len(features),
+        active_dims=features,
+        lengthscale_prior=LogNormalPrior(math.log(0.4 * math.sqrt(len(features))), 0.7),
+        lengthscale_constraint=GreaterThan(0.025),
+    )
+
+
+def _scaled(kernel: Kernel, prior: LogNormalPrior) -> Kernel:
+    # Without a floor, a long step of the fit rounds the scale to 0, which its prior refuses.
+    return ScaleKernel(kernel, outputscale_prior=prior, outputscale_constraint=GreaterThan(1e-4))
 
 
 class Surrogate:
@@ -52,7 +61,7 @@ class Surrogate:
 
     def __init__(self, features: Array, targets: Array, shape: KernelMaker = matern) -> None:
         x, y = torch.from_numpy(features), torch.from_numpy(targets)[:, None]
-        kernel = ScaleKernel(shape(x.shape[1]), outputscale_prior=LogNormalPrior(0.5, 1.0))
+        kernel = _scaled(shape(x.shape[1]), LogNormalPrior(0.5, 1.0))
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.simplefilter("ignore")
             self.model = SingleTaskGP(x, y, covar_module=kernel)

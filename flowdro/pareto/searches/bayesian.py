@@ -51,9 +51,8 @@ class BayesianSearch(Search):
                     return self.explore(count, rng)
                 return self.exploit(self._evidence(), rng)
         except (BotorchError, ModelFittingError, RuntimeError, ValueError) as error:
-            raise ProposalError(
-                f"the surrogate failed ({type(error).__name__}: {error})"
-            ) from error
+            reason = " ".join(f"{type(error).__name__}: {error}".split())
+            raise ProposalError(f"the surrogate failed ({reason})") from error
 
     def explore(self, count: int, rng: np.random.Generator) -> Array:
         """Candidates for the trial that follows the first `count`, with no model to go by."""

@@ -13,7 +13,7 @@ from flowdro.privacy.linear_stack import is_linear_stack, stack_clipper
 from flowdro.privacy.losses import as_loss
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def logistic(output, y):
@@ -83,10 +83,11 @@ def opacus_sum(model, loss, x, y, clip=None):
     ("make", "build", "loss", "peer_loss"),
     [*CASES, (PerSampleClipper, convolutional, "cross-entropy", softmax)],
 )
-def test_clipped_gradients_match_opacus(make, build, loss, peer_loss):
+@pytest.mark.parametrize("device", DEVICES)
+def test_clipped_gradients_match_opacus(make, build, loss, peer_loss, device):
     torch.manual_seed(0)
-    models = [build().to(DEVICE) for _ in range(3)]
-    x, y = 2 * torch.randn(3, 10, 6, device=DEVICE), torch.randint(2, (3, 10), device=DEVICE)
+    models = [build().to(device) for _ in range(3)]
+    x, y = 2 * torch.randn(3, 10, 6, device=device), torch.randint(2, (3, 10), device=device)
     x[0, -1] = 0
     sizes = [8, 10, 5]
     present = torch.stack([torch.arange(10) < size for size in sizes]).to(x)

@@ -13,7 +13,7 @@ from flowdro.privacy import dpsgd, lots
 from flowdro.privacy.losses import as_loss
 from flowdro.privacy.mechanism import SampledGaussian
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 PATHS = {
     "scalar": lambda d: nn.Linear(d, 1, bias=False),
     "stack": lambda d: nn.Linear(d, 2, bias=False),
@@ -21,9 +21,9 @@ PATHS = {
 }
 
 
-def train(models, data, run, loss="cross-entropy", seed=0, **changes):
+def train(models, data, run, loss="cross-entropy", seed=0, device="cpu", **changes):
     options = {"clip": 1.0, "learning_rate": 0.1, "optimizer": "sgd"} | changes
-    models = [model.to(DEVICE) for model in models]
+    models = [model.to(device) for model in models]
     dpsgd.train(models, data, run, loss=as_loss(loss), rng=np.random.default_rng(seed), **options)
 
 
@@ -42,11 +42,14 @@ def moves(path, width, copies, data, run, loss, **changes):
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize(("sampling", "sensitivity"), [("fixed", 2), ("poisson", 1)])
-def test_the_noise_added_is_the_noise_accounted_for(path, sampling, sensitivity):
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_noise_added_is_the_noise_accounted_for(path, sampling, sensitivity, device):
     """With no gradient, the weights move by the sum of every step's noise, empty lots included."""
     run = SampledGaussian(20, 2, 25, 1.7, sampling)
     data = TensorSamples(torch.zeros(20, 10_000), torch.zeros(20).long())
-    moved = moves(path, 10_000, 2, data, run, "cross-entropy", clip=3.0, learning_rate=0.5)
+    moved = moves(
+        path, 10_000, 2, data, run, "cross-entropy", clip=3.0, learning_rate=0.5, device=device
+    )
 
     accounted = run.event()
     per_step = sensitivity * 3.0 * accounted.event.event.noise_multiplier
@@ -76,13 +79,14 @@ def test_records_are_used_at_the_rate_accounted_for(path, resident, sampling, mo
 
 
 @pytest.mark.parametrize(("name", "peer"), [("sgd", torch.optim.SGD), ("adam", torch.optim.Adam)])
-def test_without_noise_or_clipping_full_lots_follow_pytorch(name, peer):
+@pytest.mark.parametrize("device", DEVICES)
+def test_without_noise_or_clipping_full_lots_follow_pytorch(name, peer, device):
     torch.manual_seed(0)
     x, y = torch.randn(32, 5).double(), torch.randint(3, (32,))
     model = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3)).double()
     plain = copy.deepcopy(model)
     run = SampledGaussian(32, 32, 20, 1e-18, "fixed")
-    train([model], TensorSamples(x, y), run, clip=1e3, optimizer=name)
+    train([model], TensorSamples(x, y), run, clip=1e3, optimizer=name, device=device)
     optimizer = peer(plain.parameters(), 0.1)
     for _ in range(20):
         optimizer.zero_grad()

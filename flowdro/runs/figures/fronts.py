@@ -20,7 +20,7 @@ def front(table: pd.DataFrame, baselines: Mapping[str, float], max_epsilon: floa
     axes = figure.subplots()
     last = max(max_epsilon, table["epsilon"].min(), *_remeasured(table)["epsilon"])
     shown = table[table["epsilon"] <= 2 * last]
-    axes.plot(shown["epsilon"], shown["error"], ".", c=GREY, alpha=0.6, label="trials")
+    axes.plot(shown["epsilon"], shown["error"], ".", c=GREY, alpha=0.6, label="trials, as searched")
     _steps(axes, table, _COLOURS[0], "front, measured again", last)
     for (name, error), line in zip(baselines.items(), cycle(["--", ":"]), strict=False):
         axes.axhline(error, c="black", ls=line, lw=0.9, label=name)

@@ -61,6 +61,16 @@ def test_an_own_model_searched_in_renyi_dp_is_released_by_its_epsilon_at_delta(
     assert not (tmp_path / "no").exists()
 
 
+@pytest.mark.cuda
+def test_a_search_and_its_release_run_on_cuda(cli, training, read_run, tmp_path):
+    flags = ["--trainer.accelerator", "cuda", "--space.hidden", 8, "--out", tmp_path / "run"]
+    assert cli(*training, *flags).status == 0
+    record = read_run(tmp_path / "run")[1]
+    assert record["device"] == torch.cuda.get_device_name()
+    assert record["levels"][-1]["fresh_error"] < record["baselines"]["majority class"]
+    assert released(cli, tmp_path / "run", 20, tmp_path / "out")[0]["1.weight"].shape == (8, 3)
+
+
 @pytest.mark.parametrize(("epsilon", "message"), [(0, "above 0"), (20, "holds a run")])
 def test_bad_input_is_refused(cli, searched, epsilon, message):
     answer = cli("release", searched, "--epsilon", epsilon, "--out", searched)

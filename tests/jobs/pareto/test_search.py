@@ -30,8 +30,9 @@ def error(settings):
 def own(tmp_path):
     """The flags of a search with oracles that list their calls, and give NaN above a noise of 9."""
     (file := tmp_path / "oracles.py").write_text(ORACLES)
+    (space := tmp_path / "space.yaml").write_text("space: {custom: {noise: {low: 1e-1, high: 20}}}")
     return [
-        *("pareto", "--algorithm", "own", "--config", "svt", "--search", "random"),
+        *("pareto", "--algorithm", "own", "--config", str(space), "--search", "random"),
         *("--privacy.oracle", f"{file}:privacy", "--error.oracle", f"{file}:error"),
         *("--error.replications", "1", "--error.fresh_replications", "2"),
     ]

@@ -14,7 +14,7 @@ READING_INTERVAL = 25
 
 
 class Learner(LightningModule):
-    """Trains with AdamW. With `decay` the rate warms up, holds, and falls linearly to zero.
+    """AdamW on clipped gradients. With `decay` the rate warms up, holds, and falls to zero.
 
     Args:
         metrics: The names that `record` will be given.
@@ -45,12 +45,16 @@ class Learner(LightningModule):
             self.lr,
             betas=(0.9, 0.99),
             weight_decay=self.weight_decay,
-            fused=self.device.type in ("cpu", "cuda"),
+            # A fused optimiser would undo float16's loss scaling only after the clipping.
+            fused=self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed",
         )
         if not self.decay:
             return optimizer
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_rate, self.total_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm=1.0)
 
     def record(self, **values: Tensor) -> None:
         """Add a batch's values to the running means, and log those when a reading is due."""

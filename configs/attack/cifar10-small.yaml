@@ -8,8 +8,7 @@ pretrain:
   weight_decay: 0.05
   flip: true
 flow:
-  field: conv
-  width: 16
+  field: unet
   solver: euler
   steps: 600
   batch_size: 64

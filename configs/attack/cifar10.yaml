@@ -9,8 +9,8 @@ pretrain:
   flip: true
   shift: 4
 flow:
-  field: conv
-  width: 128
+  field: unet
+  width: 64
   solver: midpoint
   epochs: 40
   batch_size: 256

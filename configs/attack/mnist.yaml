@@ -5,6 +5,6 @@ radius: 1
 pretrain:
   epochs: 6
 flow:
-  width: 512
+  field: unet
   solver: euler
   steps: 3000

@@ -151,6 +151,7 @@ def _train_and_val(data: Any, seed: int) -> tuple[Samples, Samples]:
 
 
 def _schema(data: Any, train: Samples, bounds: tuple[float, float] | None) -> Schema:
-    known = data.splits.schema if isinstance(data, SplitDataModule) else None
-    schema = known or Schema("array", tuple(train[0][0].shape))
+    schema = Schema("array", tuple(train[0][0].shape))
+    if isinstance(data, SplitDataModule):
+        schema = (data.splits if hasattr(data, "splits") else data.read()).schema
     return replace(schema, bounds=(float(bounds[0]), float(bounds[1]))) if bounds else schema

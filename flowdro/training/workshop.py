@@ -94,7 +94,6 @@ class Workshop:
                     devices=[self.device.index] if self.device.type == "cuda" else 1,
                     precision=self.config.precision,
                     max_steps=len(batches),
-                    gradient_clip_val=1.0,
                     limit_val_batches=0,
                     callbacks=[supervisor],
                     # Lightning would otherwise take a SLURM allocation for a cluster of its own.

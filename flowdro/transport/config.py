@@ -13,8 +13,9 @@ class FlowConfig:
 
     Attributes:
         blocks: How many blocks are trained, one after another.
-        field: The velocity field. `auto` takes `conv` for images of over 1,024 values.
-        width: The field's hidden width. By default 256 for `mlp` and 32 for `conv`.
+        field: The velocity field. `conv` is the paper's. `auto` takes `unet` for images whose
+            sides are 16 or more, and else `mlp`.
+        width: The field's hidden width. By default 256 for `mlp`, 32 for `conv`, 16 for `unet`.
         activation: The field's activation. `softplus` has the paper's β = 20.
         gated: Give the field a gate, so that it can leave a sample alone.
         conditioned: Let the field see the label. Moving new data then needs labels too.
@@ -30,7 +31,7 @@ class FlowConfig:
     """
 
     blocks: int = 1
-    field: Literal["auto", "mlp", "conv"] = "auto"
+    field: Literal["auto", "mlp", "conv", "unet"] = "auto"
     width: int | None = None
     activation: Literal["silu", "softplus"] = "silu"
     gated: bool = True

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,24 @@ class Limits(NamedTuple):
         # Each end is 0 at its limit and vast elsewhere. Masks would be several times slower.
         least, most = ((limit - shift).sign_().mul_(1e38) for limit in self)
         return direction.clamp(least.clamp_(max=0), most.clamp_(min=0))
+
+
+class _Clamp(torch.autograd.Function):
+    """A clamp that passes the gradient of a clamped value if descent would bring it back inside.
+
+    With the true gradient, zero, a black pixel that a flow has once pushed down is lost for good.
+    """
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        clamped = values.clamp(lower, upper)
+        context.save_for_backward(values, clamped)
+        return clamped
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        side = torch.sub(*context.saved_tensors).sign_()
+        return gradient - side * (side * gradient).clamp_(max=0), None, None
 
 
 class Domain(nn.Module):
@@ -85,7 +103,7 @@ class Domain(nn.Module):
 
     def move(self, x: Tensor, shift: Tensor) -> Tensor:
         """Samples displaced by `shift`, as far as the bounds allow."""
-        moved = torch.addcmul(x, shift, self.scale).clamp(self.lower, self.upper)
+        moved = _Clamp.apply(torch.addcmul(x, shift, self.scale), self.lower, self.upper)
         return torch.where(self.frozen, x, moved)
 
     def shift(self, x: Tensor, moved: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """Velocity fields: networks from (state, time, label) to a direction of the state's shape.
 
-Both end in a gate, one factor for each sample. The worst case moves a few samples far and the
+Each ends in a gate, one factor for each sample. The worst case moves a few samples far and the
 rest hardly at all, which a gate expresses with one unit and a plain network only with many.
-Both start at zero, so an untrained block is the identity.
+Each starts at zero, so an untrained block is the identity.
 """
 
 import math
@@ -97,10 +97,58 @@ class ConvField(Field):
         return self._gated(velocity, F.adaptive_avg_pool2d(features, 1).flatten(1))
 
 
+class UNetField(Field):
+    """A field for images that sees the whole of them, with w = `width`.
+
+    Two strided convolutions, of w and 2w channels, lead to two dense layers, and two more lead
+    back. On the way back each map is multiplied by a sigmoid of its twin from the way down. That
+    is the form of a convolutional network's input gradient, which the field has to learn.
+    """
+
+    default_width = 16
+
+    def __init__(
+        self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
+    ) -> None:
+        dense = 16 * width
+        super().__init__([dense, dense], labels, activation, gated)
+        # A large image is pooled, so that the dense layers do not grow with it.
+        self.grid = tuple(min(math.ceil(side / 4), 8) for side in shape[1:])
+        size = 2 * width * math.prod(self.grid)
+        self.first = nn.Conv2d(shape[0], width, 6, stride=2, padding=2)
+        self.second = nn.Conv2d(width, 2 * width, 4, stride=2, padding=1)
+        self.hidden = nn.ModuleList([nn.Linear(size, dense), nn.Linear(dense, dense)])
+        self.back = nn.Linear(dense, size)
+        self.up = nn.ConvTranspose2d(2 * width, width, 4, stride=2, padding=1)
+        self.last = _zeroed(nn.Conv2d(width, 4 * shape[0], 3, padding=1))
+
+    def forward(self, state: Tensor, context: Tensor) -> Tensor:
+        height, width = state.shape[2:]
+        image = F.pad(state, (0, -width % 4, 0, -height % 4))
+        # With one channel, `contiguous` would not tell the convolutions to keep this layout.
+        fine = self.first(torch.empty_like(image, memory_format=torch.channels_last).copy_(image))
+        coarse = self.second(self.activation(fine))
+
+        pooled = coarse.shape[2:] != self.grid
+        maps = self.activation(coarse)
+        features = (
+            (F.adaptive_avg_pool2d(maps, self.grid) if pooled else maps).movedim(1, 3).flatten(1)
+        )
+        biases = self.biases(context).split(self.widths, dim=1)
+        for layer, bias in zip(self.hidden, biases, strict=True):
+            features = self.activation(layer(features) + bias)
+        maps = self.back(2 * features).view(len(state), *self.grid, -1).movedim(3, 1)
+        maps = F.interpolate(maps, coarse.shape[2:]) if pooled else maps
+
+        maps = self.up(maps * coarse.sigmoid()) * fine.sigmoid()
+        velocity = F.pixel_shuffle(2 * self.last(maps), 2)[:, :, :height, :width]
+        return self._gated(velocity, features)
+
+
 def _zeroed(layer: nn.Module) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
 
 
-FIELDS: dict[str, Any] = {"mlp": MLPField, "conv": ConvField}
+FIELDS: dict[str, Any] = {"mlp": MLPField, "conv": ConvField, "unet": UNetField}

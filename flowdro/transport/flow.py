@@ -1,13 +1,11 @@
 """A flow: blocks in sequence, and the way from samples to their states and back."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from flowdro.base.errors import InputError
@@ -40,7 +38,7 @@ class Labels(nn.Module):
         if not self.width:
             return self.mean.expand(len(y), 0)
         if self.classes:
-            return F.one_hot(y.view(-1).long(), self.width).float()
+            return (y.view(-1, 1) == torch.arange(self.width, device=y.device)).float()
         return (y.reshape(len(y), -1) - self.mean) / self.std
 
     def adapt(self, y: Tensor) -> None:
@@ -70,7 +68,7 @@ class Flow(nn.Module):
     def __init__(self, config: FlowConfig, domain: Domain, space: Space, labels: Labels) -> None:
         super().__init__()
         self.domain, self.space, self.labels = domain, space, labels
-        self.config = config = _settled(config, domain, space)
+        self.config = config = _settled(config, space)
         solver = Solver(config.solver, config.substeps, config.adjoint)
         build = partial(FIELDS[config.field], space.shape, labels.width, config.width)
         self.blocks = nn.ModuleList(
@@ -139,17 +137,17 @@ class Flow(nn.Module):
 
 def check_field(config: FlowConfig, shape: Sequence[int]) -> None:
     """Refuse a field that does not fit states of this shape."""
-    if config.field == "conv" and len(shape) != 3:
+    if config.field in ("conv", "unet") and len(shape) != 3:
         raise InputError(
-            "the field 'conv' needs samples or codes of shape (channels, height, width), but they "
-            f"have shape {tuple(shape)}. Use the field 'mlp'."
+            f"the field {config.field!r} needs samples or codes of shape (channels, height, width), "
+            f"but they have shape {tuple(shape)}. Use the field 'mlp'."
         )
 
 
-def _settled(config: FlowConfig, domain: Domain, space: Space) -> FlowConfig:
+def _settled(config: FlowConfig, space: Space) -> FlowConfig:
     """`config` with the field and its width decided, so that a saved flow outlives the defaults."""
     check_field(config, space.shape)
     if config.field == "auto":
-        large_image = len(space.shape) == 3 and math.prod(domain.shape) > 1024
-        config = replace(config, field="conv" if large_image else "mlp")
+        large_image = len(space.shape) == 3 and min(space.shape[1:]) >= 16
+        config = replace(config, field="unet" if large_image else "mlp")
     return replace(config, width=config.width or FIELDS[config.field].default_width)

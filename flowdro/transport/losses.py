@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from flowdro.base.errors import InputError
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
+# What a search climbs: from a batch's outputs to one number for each sample.
+Height = Callable[[Tensor], Tensor]
 
 
 class Loss(ABC):
@@ -40,6 +43,16 @@ class ClassLoss(Loss):
     def margin(self, output: Tensor, y: Tensor) -> Tensor:
         """The best wrong logit less the true one: positive when the prediction is wrong."""
         return _rivals(output, y).amax(dim=1)
+
+    def leads(self, output: Tensor, y: Tensor, most: int) -> list[Height]:
+        """For each of the likeliest wrong classes, its lead over the true one in any later output.
+
+        With only one wrong class there is no choice to make, and the list is empty.
+        """
+        rivals = _rivals(output, y)
+        count = min(most, rivals.shape[1] - 1)
+        ranked = rivals.topk(count).indices.split(1, dim=1) if count > 1 else ()
+        return [partial(_lead, y, rival) for rival in ranked]
 
 
 class CrossEntropy(ClassLoss):
@@ -98,6 +111,10 @@ def check_classes(y: Tensor, classes: int) -> None:
 def _logits(output: Tensor) -> Tensor:
     logits = output.reshape(len(output), -1)
     return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+
+def _lead(y: Tensor, rival: Tensor, output: Tensor) -> Tensor:
+    return _rivals(output, y).gather(1, rival)[:, 0]
 
 
 def _rivals(output: Tensor, y: Tensor) -> Tensor:

@@ -80,7 +80,7 @@ class Error(Objective):
         return self.loss.margin(output, y)
 
     def gain(self, output: Tensor, y: Tensor, sharpness: float) -> Tensor:
-        temperature = 0.1**sharpness
+        temperature = 0.15**sharpness
         # The factor holds the step's slope at 1, so that the price of distance need not chase it.
         step = torch.sigmoid(self.loss.margin(output, y) / (temperature * self.margin_scale))
         return 4 * temperature * step

@@ -1,6 +1,5 @@
 """The thing under attack."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 
 from flowdro.base.errors import RunError
 from flowdro.transport.domain import Domain
-from flowdro.transport.losses import Loss
+from flowdro.transport.losses import Height, Loss
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,7 @@ class Target:
         # A model may normalise its input in place, which must not reach the caller's samples.
         return self.model(x.clone()).float()
 
-    def slope(
-        self, x: Tensor, shift: Tensor, height: Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor]:
+    def slope(self, x: Tensor, shift: Tensor, height: Height) -> tuple[Tensor, Tensor]:
         """The output at `x` moved by `shift`, and the gradient of `height(output)` in the shift.
 
         Raises:

@@ -111,7 +111,8 @@ def test_ctrl_c_reaches_the_caller(learn):
     [
         {},
         {"radius": None, "penalty": 0.01},
-        {"flow": replace(TINY, field="conv", width=4, blocks=2, solver="dopri5")},
+        {"flow": replace(TINY, field="conv", width=4, blocks=2)},
+        {"flow": replace(TINY, solver="dopri5", steps=3)},
         {"flow": replace(TINY, solver="rk4", adjoint=True)},
         {"trainer": TrainerConfig(precision="bf16-mixed")},
         {"encoder": EncoderConfig("ae", width=16, epochs=1)},

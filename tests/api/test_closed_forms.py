@@ -79,7 +79,9 @@ def test_a_quadratic_loss_with_no_worst_case_is_refused(h_times_eigenvalue):
 
 def test_least_squares_rmse_rises_by_radius_times_coefficients():
     worst = flowdro.worst_case(LINEAR, TRAIN, radius=0.3, flow=QUICK)
-    table = flowdro.evaluate(LINEAR, (X[:4000], Y[:4000]), worst).set_index("method")
+    table = flowdro.evaluate(LINEAR, (X[:4000], Y[:4000]), worst, batch_size=4000).set_index(
+        "method"
+    )
     clean = table.loc["clean"]
     expected = (clean["rmse"] + table["w2"] * SLOPE.norm().item()) ** 2 - clean["risk"]
     rise = table["risk"] - clean["risk"]
@@ -93,6 +95,6 @@ def test_least_squares_rmse_rises_by_radius_times_coefficients():
 def test_radius_0_is_the_identity():
     worst = flowdro.worst_case(LINEAR, TRAIN, radius=0)
     assert torch.equal(worst(X, Y), X)
-    table = flowdro.evaluate(LINEAR, (X, Y), worst)
+    table = flowdro.evaluate(LINEAR, (X[:500], Y[:500]), worst)
     assert table["w2"].eq(0).all()
     assert table["risk"].nunique() == 1

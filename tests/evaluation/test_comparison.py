@@ -30,7 +30,7 @@ def test_w2_is_no_less_than_the_exact_distance(arena_for, digits):
 
     x = digits["test"][0].flatten(1).double().numpy()
     # Shuffling moves every sample far and the distribution not at all.
-    outcomes = compare(arena_for(), brighten, radius=2.0)
+    outcomes = compare(arena_for(steps=5), brighten, radius=2.0)
     outcomes["shuffle"] = arena_for().measure(lambda rows, x, y: x.roll(1, dims=0))
     exact = {
         method: abs(ot.emd2([], [], ot.dist(x, outcome.moved.flatten(1).double().numpy()))) ** 0.5

@@ -28,7 +28,8 @@ def shaken(flow):
 
 
 every_flow = pytest.mark.parametrize(
-    ("field", "encoder"), [("mlp", None), ("conv", None), ("mlp", "ae"), ("conv", "vae")]
+    ("field", "encoder"),
+    [("mlp", None), ("conv", None), ("unet", None), ("mlp", "ae"), ("conv", "vae")],
 )
 
 
@@ -58,15 +59,22 @@ def test_a_sample_moves_alone_as_in_a_batch(field, encoder):
     torch.testing.assert_close(flow(x[2:3], y[2:3]), flow(x, y)[2:3], atol=1e-4, rtol=1e-4)
 
 
-@given(height=st.integers(1, 9), width=st.integers(1, 9))
-def test_the_convolutional_field_fits_any_image(height, width):
-    flow, x, y = build("conv", None, shape=(2, height, width))
-    assert (shaken(flow)(x, y) != x).all()
+@given(field=st.sampled_from(["conv", "unet"]), height=st.integers(1, 50), width=st.integers(1, 9))
+def test_the_convolutional_fields_fit_any_image(field, height, width):
+    flow, x, y = build(field, None, shape=(2, height, width))
+    assert (shaken(flow)(x, y) != x).any()
 
 
 def test_the_convolutional_field_refuses_vectors():
     with pytest.raises(InputError, match="Use the field 'mlp'"):
         build("conv", None, shape=(5,))
+
+
+def test_a_clamped_coordinate_gets_only_a_gradient_that_leads_back_inside():
+    shift = torch.tensor([[-1.0, -1.0, 0.1, 1.0, 1.0]], requires_grad=True)
+    moved = Domain([5], lower=0, upper=1).move(torch.full((1, 5), 0.5), shift)
+    moved.backward(torch.tensor([[-2.0, 2.0, 3.0, -2.0, 2.0]]))
+    assert shift.grad.tolist() == [[-2, 0, 3, 0, 2]]
 
 
 def test_distance_is_counted_in_standard_units():

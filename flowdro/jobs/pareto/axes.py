@@ -50,8 +50,8 @@ class SpaceConfig:
         named = {name: vars(self)[name] for name in self.given() if name != "custom"}
         axes = {name: parse_axis(name, written) for name, written in named.items()}
         for name, written in self.custom.items():
-            if name in vars(self):
-                raise InputError(f"space.custom.{name} has a key of its own: use space.{name}.")
+            if name in named:
+                raise InputError(f"both space.{name} and space.custom.{name} are set. Keep one.")
             axes[str(name)] = parse_axis(f"custom.{name}", written)
         return axes
 
@@ -97,7 +97,10 @@ def _range(written: Mapping[str, Any], whole: bool) -> Real:
         if not isinstance(written.get(switch, False), bool):
             raise InputError(f"{switch} is {written[switch]!r}. Give true or false.")
     kind = Integer if whole or written.get("integer") else Real
-    return kind(_number(written["low"]), _number(written["high"]), written.get("log", False))
+    low, high = written["low"], written["high"]
+    with suppress(ValueError):
+        low, high = (float(end) if isinstance(end, str) else end for end in (low, high))
+    return kind(low, high, written.get("log", False))
 
 
 def _number(value: Any) -> Any:

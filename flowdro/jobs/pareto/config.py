@@ -36,7 +36,7 @@ _USED_BY = {
         *("space.noise_multiplier", "space.optimizer", "space.hidden", "space.custom"),
     ),
     "svt": ("space.noise", "space.bound", "error.inputs", "error.over_inputs"),
-    "own": ("privacy.oracle", "error.oracle", "space"),
+    "own": ("privacy.oracle", "error.oracle", "space.custom"),
 }
 
 
@@ -253,7 +253,7 @@ class ParetoConfig:
             if users and self.algorithm not in users:
                 raise InputError(
                     f"--{key} has no meaning for the algorithm {self.algorithm}. "
-                    f"Leave it out, or use --algorithm {users[0]}."
+                    f"Leave it out, give a --config without it, or use --algorithm {users[0]}."
                 )
 
     def _check_training(self) -> None:

@@ -10,8 +10,8 @@ pretrain:
 flow:
   field: unet
   solver: euler
-  steps: 600
+  steps: 1000
   batch_size: 64
   lr: 0.004
 evaluation:
-  samples: 1000
+  samples: 500

@@ -1,0 +1,138 @@
+"""The flow and its refinement against PGD, WRM and the ceiling, for both objectives.
+
+    python benchmarks/attacks.py mnist
+    python benchmarks/attacks.py cifar10-small
+
+The presets were tuned on validation data, against models of `pretrain.seed` 100. This attacks the
+model of seed 0 on test data. With `--keep FOLDER`, an interrupted run goes on where it stopped.
+"""
+
+import argparse
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+from harness import hardware, preset, verdict
+
+from flowdro.api.worst import Origin, WorstCase
+from flowdro.evaluation.arena import Arena
+from flowdro.evaluation.baselines import run_pgd
+from flowdro.evaluation.comparison import compare, tabulate
+from flowdro.evaluation.outcome import Outcome
+from flowdro.jobs.attack.subject import prepare
+from flowdro.training.batches import drawn
+from flowdro.training.flows import fit_flow
+from flowdro.training.workshop import Workshop, choose_device
+from flowdro.transport.allocation import allocate
+from flowdro.transport.config import Budget
+from flowdro.transport.matching import match
+
+# The ceiling's radii, as multiples of the set's.
+RUNGS = (0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.2, 1.4, 1.6, 1.85, 2.15, 2.5, 3.2)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`kept` is the share of the clean accuracy that PGD-ℓ2 leaves at the radius to be used."""
+
+    samples: int
+    kept: float | None = None
+    overrides: dict[str, dict[str, object]] = field(default_factory=dict)
+
+
+SETTINGS = {
+    "mnist": Setting(samples=2000, overrides={"error": {"flow.steps": 16_000}}),
+    "cifar10-small": Setting(samples=500, kept=0.7),
+    "cifar10": Setting(samples=10_000, kept=0.7),
+}
+
+
+def ceiling(arena: Arena, w2: float) -> Outcome:
+    """PGD at every rung, and for each sample the rung that serves the whole set best."""
+    options = [arena.clean(), *(run_pgd(arena, rung * w2) for rung in RUNGS)]
+    gains = [option.loss if arena.objective.name == "risk" else option.wrong for option in options]
+    costs = torch.stack([option.cost for option in options], dim=1)
+    choice, best = allocate(costs, torch.stack(gains, dim=1), w2**2), options[0]
+    for index, option in enumerate(options):
+        best = option.where(choice == index, best)
+    return replace(best, seconds=sum(option.seconds for option in options))
+
+
+def radius_that_keeps(arena: Arena, share: float, guess: float) -> float:
+    """The radius at which PGD-ℓ2 leaves that share of the clean accuracy, to two digits."""
+    clean = arena.clean().summary()["accuracy"]
+
+    def lost(radius: float) -> float:
+        return 1 - run_pgd(arena, radius).summary()["accuracy"] / clean
+
+    return float(f"{match(lost, 1 - share, guess, tolerance=0.05, attempts=4):.2g}")
+
+
+def measure(name: str, samples: int, keep: Path | None) -> dict[str, pd.DataFrame]:
+    """The table of each objective, indexed by method."""
+    setting, tables, radius = SETTINGS[name], {}, None
+    for objective in ("risk", "error"):
+        overrides = {"objective": objective, "evaluation.samples": samples}
+        overrides["evaluation.methods"] = "[flow+refine,pgd-l2,pgd-linf,wrm]"
+        config = preset(name, overrides | setting.overrides.get(objective, {}))
+        folder = keep and keep / name / objective
+        workshop = Workshop(choose_device(), config.trainer, folder=folder)
+        subject = prepare(config, workshop)
+        problem = subject.problem
+        arena = Arena(problem.target, problem.objective, subject.test, config.evaluation)
+        if radius is None:
+            radius, machine = config.budgets[0].radius, hardware(workshop.device)
+            print(f"{name} on {machine}; pretraining took {subject.seconds['model']:.0f} s")
+            if setting.kept is not None:
+                held_out = replace(arena, samples=drawn(problem.val, samples))
+                radius = radius_that_keeps(held_out, setting.kept, radius)
+
+        flow, seconds = fit_flow(problem, Budget(radius), config.flow, workshop, seed=config.seed)
+        worst = WorstCase(flow, Origin(subject.schema, Budget(radius), objective, subject.loss))
+        arena.measure(lambda rows, x, y: worst(x, y))  # noqa: B023 (warms the caches)
+        outcomes = compare(arena, worst, radius, folder)
+        outcomes["ceiling"] = ceiling(arena, outcomes["flow"].w2)
+        table = tabulate(outcomes, objective, radius).set_index("method")
+        tables[objective] = table.assign(error=1 - table["accuracy"])
+
+        print(f"\n{objective}, on {len(subject.test)} test samples\n{table.round(4).to_string()}")
+        saved = (table["seconds"]["pgd-l2"] - table["seconds"]["flow"]) / len(subject.test)
+        paid = math.ceil(seconds / saved)
+        print(f"The flow trained for {seconds:.0f} s, and repays that after {paid:,} samples.\n")
+    return tables
+
+
+def judge(name: str, tables: dict[str, pd.DataFrame]) -> None:
+    """Each figure beside its target. PGD is credited with its best result in either table."""
+    both = pd.concat(tables.values())
+    pgd_risk, pgd_error = both.loc[["pgd-l2", "pgd-linf"], ["risk", "error"]].max()
+    risk, error = tables["risk"]["risk"], tables["error"]["error"]
+    mnist = name == "mnist"
+    verdict("clean accuracy", 1 - error["clean"], least=0.985 if mnist else 0.8)
+    for method, times, points in (("flow", 2, 15), ("flow+refine", 2.5, 30)):
+        verdict(f"{method}: risk over PGD's", risk[method] / pgd_risk, least=times if mnist else 1)
+        lead = 100 * (error[method] - pgd_error)
+        verdict(f"{method}: points of error over PGD's", lead, least=points if mnist else 0)
+    for objective, table in tables.items():
+        gain, seconds = table[objective] - table[objective]["clean"], table["seconds"]
+        refined = gain["flow+refine"]
+        verdict(
+            f"{objective}: refined gain over the ceiling's", refined / gain["ceiling"], least=0.9
+        )
+        if mnist:
+            pgd = seconds["pgd-l2"]
+            verdict(f"{objective}: refined gain over WRM's", refined / gain["wrm"], least=1)
+            verdict(f"{objective}: refining time over PGD's", seconds["flow+refine"] / pgd, most=2)
+            verdict(f"{objective}: PGD's time over the flow's", pgd / seconds["flow"], least=30)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("preset", choices=SETTINGS)
+    parser.add_argument("--samples", type=int, help="how many test samples to attack")
+    parser.add_argument("--keep", type=Path, help="a folder for checkpoints and outcomes")
+    chosen = parser.parse_args()
+    count = chosen.samples or SETTINGS[chosen.preset].samples
+    judge(chosen.preset, measure(chosen.preset, count, chosen.keep))

@@ -1,0 +1,38 @@
+"""What the attack benchmarks share: a preset's problem, the hardware's name, and verdicts."""
+
+import platform
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from flowdro.jobs.attack.config import AttackConfig
+from flowdro.jobs.settings import build_config, read_config
+
+
+def preset(name: str, overrides: Mapping[str, object]) -> AttackConfig:
+    """An attack preset, with some dotted keys overridden."""
+    flags = {key: str(value) for key, value in overrides.items()}
+    config = build_config(AttackConfig, read_config("attack", name), flags)
+    config.check()
+    return config
+
+
+def hardware(device: torch.device) -> str:
+    """The device and torch's version, to be quoted with every figure."""
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    name = found[1] if found else platform.processor()
+    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def verdict(
+    claim: str, value: float, *, least: float | None = None, most: float | None = None
+) -> None:
+    """Print a measured figure beside its target."""
+    met = (least is None or value >= least) and (most is None or value <= most)
+    target = f"at least {least:g}" if least is not None else f"at most {most:g}"
+    print(f"{'met   ' if met else 'MISSED'} {claim}: {value:.4g} ({target})", flush=True)

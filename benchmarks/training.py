@@ -1,0 +1,124 @@
+"""What flow training costs: against a bare PyTorch loop, block by block, and as the data grows.
+
+    python benchmarks/training.py
+
+It trains the `mnist` preset's flow against its LeNet. Rivals take turns, and the median counts.
+"""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from harness import hardware, preset, verdict
+
+import flowdro
+from flowdro.base.watching import Watcher
+from flowdro.jobs.attack.subject import prepare
+from flowdro.models.networks import lenet
+from flowdro.training.batches import drawn
+from flowdro.training.flows import Problem, fit_flow
+from flowdro.training.workshop import Workshop, choose_device
+from flowdro.transport.config import Budget, FlowConfig
+from flowdro.transport.fields import FIELDS
+
+CONFIG = preset("mnist", {})
+STEPS, TURNS = 150, 5
+
+
+def clock() -> float:
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+class Laps(Watcher):
+    """The time from the end of one block to the end of the next, with all that lies between."""
+
+    def __init__(self) -> None:
+        self.last, self.seconds = clock(), []
+
+    def end(self, stage: str) -> None:
+        self.seconds.append(clock() - self.last)
+        self.last = clock()
+
+
+def block_seconds(problem: Problem, config: FlowConfig) -> list[float]:
+    laps = Laps()
+    fit_flow(problem, Budget(1.0), config, Workshop(problem.target.device, watcher=laps), seed=0)
+    return laps.seconds
+
+
+def bare_seconds(problem: Problem, config: FlowConfig) -> float:
+    """The same field and model in a plain loop, with a fixed penalty and no metrics or clipping."""
+    device, model = problem.target.device, problem.target.model
+    inputs, labels = problem.train.batch(torch.arange(len(problem.train), device=device))
+    kind = FIELDS[config.field]
+    field = kind(inputs.shape[1:], 10, config.width or kind.default_width, "silu", True).to(device)
+    contexts = F.pad(F.one_hot(labels, 10).float(), (1, 0))
+    optimizer = torch.optim.AdamW(field.parameters(), config.lr, fused=True)
+    started = clock()
+    for rows in torch.randint(len(inputs), (config.steps, config.batch_size), device=device):
+        x = inputs[rows]
+        moved = (x + field(x, contexts[rows]) / 28).clamp(0, 1)
+        cost = (moved - x).square().sum() / len(x)
+        (4 * cost - F.cross_entropy(model(moved), labels[rows])).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return clock() - started
+
+
+def growth(samples: int) -> tuple[float, float, float]:
+    """Seconds, peak MB and the data's MB, for one epoch of `worst_case` in a process of its own."""
+    torch.manual_seed(0)
+    model = lenet([1, 28, 28], 10).to(memory_format=torch.channels_last)
+    x, y = torch.rand(samples, 1, 28, 28), torch.randint(10, (samples,))
+    for data, epochs in (((x[:256], y[:256]), 2), ((x, y), 1)):
+        started = clock()
+        flow = replace(CONFIG.flow, epochs=epochs)
+        flowdro.worst_case(model, data, radius=1.0, bounds=(0, 1), flow=flow)
+    seconds, peak = clock() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), x.nbytes / 1e6
+
+
+def main() -> None:
+    # A child inherits its parent's peak memory, so these come before the parent has grown.
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        small, large = pool.map(growth, (8_000, 80_000))
+    device = choose_device()
+    print(hardware(device))
+    for name, (seconds, peak, data) in {"8,000": small, "80,000": large}.items():
+        print(f"{name} samples: {seconds:.1f} s, {peak:.0f} MB at the peak, {data:.0f} MB of data")
+    verdict("time, with ten times the samples", large[0] / small[0], most=11)
+    verdict(
+        "memory added over data added", (large[1] - small[1]) / (large[2] - small[2]), most=1.25
+    )
+
+    problem = prepare(CONFIG, Workshop(device)).problem
+    problem, config = (
+        replace(problem, val=drawn(problem.val, 64)),
+        replace(CONFIG.flow, steps=STEPS),
+    )
+    turns = [
+        (block_seconds(problem, config)[0], bare_seconds(problem, config)) for _ in range(TURNS)
+    ]
+    ours, bare = (
+        STEPS * config.batch_size / statistics.median(each) for each in zip(*turns, strict=True)
+    )
+    print(f"samples a second: {ours:,.0f} in flowdro, {bare:,.0f} in the bare loop")
+    verdict("speed over the bare loop's", ours / bare, least=0.85)
+
+    # A later block first carries the data through the one before, which ten epochs amortise.
+    few = replace(problem, train=drawn(problem.train, STEPS * config.batch_size // 10))
+    laps = [block_seconds(few, replace(config, blocks=3)) for _ in range(3)]
+    verdict("third block over the first", statistics.median(c / a for a, _, c in laps), most=1.15)
+
+
+if __name__ == "__main__":
+    main()

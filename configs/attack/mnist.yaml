@@ -7,4 +7,6 @@ pretrain:
 flow:
   field: unet
   solver: euler
-  steps: 3000
+  steps: 4000
+evaluation:
+  methods: [flow+refine, pgd-l2, pgd-linf]

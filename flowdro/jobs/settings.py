@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import yaml
@@ -70,6 +70,10 @@ def build_config(
         parsed = parser.parse_args([f"--{key}={text}" for key, text in texts.items()])
     except ArgumentError as error:
         raise _wrong_type(str(error), texts, hints) from error
+    for key, text in texts.items():
+        # The parser reads all values as YAML, to which a column called "#1" is a comment.
+        if set(_options(hints[key])) == {str, NoneType} and text != "null":
+            parsed[key] = text
     return kind(**vars(parser.instantiate(parsed)))
 
 

@@ -139,8 +139,8 @@ def check_field(config: FlowConfig, shape: Sequence[int]) -> None:
     """Refuse a field that does not fit states of this shape."""
     if config.field in ("conv", "unet") and len(shape) != 3:
         raise InputError(
-            f"the field {config.field!r} needs samples or codes of shape (channels, height, width), "
-            f"but they have shape {tuple(shape)}. Use the field 'mlp'."
+            f"the field {config.field!r} needs samples or codes of shape (channels, height, "
+            f"width), but they have shape {tuple(shape)}. Use the field 'mlp'."
         )
 
 

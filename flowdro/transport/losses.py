@@ -89,7 +89,18 @@ class OwnLoss(Loss):
 
 
 class OwnClassLoss(OwnLoss, ClassLoss):
-    """The user's function of (output, y), where the output is logits."""
+    """The user's function of (output, y), where the output is logits.
+
+    Where it is 0, as a hinge or a saturated loss is on confident samples, the margin leads the way.
+    """
+
+    def score(self, output: Tensor, y: Tensor) -> Tensor:
+        loss = self(output, y)
+        return loss.where(loss != 0, self.margin(output, y).clamp(max=0))
+
+    def smoothed(self, output: Tensor, y: Tensor, temperature: float) -> Tensor:
+        loss, tilt = self(output, y), F.softplus(self.margin(output, y), beta=1 / temperature)
+        return loss.where(loss != 0, (1 - 1 / temperature) * tilt)
 
 
 def residual(output: Tensor, y: Tensor) -> Tensor:

@@ -103,6 +103,8 @@ def test_a_lightning_checkpoint_of_a_class_with_dict_outputs(
     assert clean["accuracy"] == pytest.approx((output.argmax(dim=1) == y).float().mean().item())
     assert clean["risk"] == pytest.approx(torch.nn.functional.multi_margin_loss(output, y).item())
     assert "flatters" not in notes(run)
+    # A hinge is flat on most of these samples, which must not stop the attack.
+    assert results(run)["accuracy"].iloc[-1] < 0.8
 
     Path("net.py").write_text(NET.replace("ReLU", "Tanh"))
     assert "holds another run: model is" in refused("attack", *quick, *flags, "--out", run)

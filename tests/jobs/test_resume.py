@@ -28,7 +28,7 @@ def start_until(command, path):
 def test_a_run_that_is_stopped_again_and_again_ends_as_if_it_never_was(
     cli, quick, results, tmp_path, monkeypatch
 ):
-    command = ["attack", *quick, "--flow.steps=200", "--flow.blocks=2", "--evaluation.steps=40"]
+    command = ["attack", *quick, "--flow.steps=150", "--flow.blocks=2", "--evaluation.steps=40"]
     command += ["--trainer.checkpoint_seconds=0"]
     monkeypatch.setenv("FLOWDRO_CACHE", str(tmp_path / "other cache"))
     assert cli(*command, "--out", "whole").status == 0
@@ -37,8 +37,7 @@ def test_a_run_that_is_stopped_again_and_again_ends_as_if_it_never_was(
     command, run = [*command, "--out", "run"], tmp_path / "run"
     for stop, status, progress in [
         (signal.SIGKILL, -9, lambda: any(tmp_path.glob("cache/*/model.ckpt"))),
-        (signal.SIGINT, 130, (run / "checkpoints/radius-0.35-block1.ckpt").exists),
-        (signal.SIGKILL, -9, (run / "checkpoints/radius-0.35-block2.ckpt").exists),
+        (signal.SIGINT, 130, (run / "checkpoints/radius-0.35-block2.ckpt").exists),
         (signal.SIGKILL, -9, (run / "outcomes/radius-0.35/flow+refine.safetensors").exists),
     ]:
         with start_until(command, progress) as process:

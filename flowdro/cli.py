@@ -86,7 +86,8 @@ def _run(name: str, arguments: Sequence[str]) -> None:
     base = {} if preset is None else settings.read_config(name, preset)
     config = settings.build_config(kind, base, flags)
     if printing:
-        print(yaml.safe_dump(settings.as_plain(config), sort_keys=False), end="")
+        plain = settings.as_plain(config)
+        print(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), end="")
         return
 
     from flowdro.runs.terminal import ProgressBars, show
@@ -138,14 +139,12 @@ def _overview() -> str:
 def _help(name: str, kind: type) -> str:
     from flowdro.jobs import settings
 
-    parser = settings.parser_for(
-        kind, f"flowdro {name}", kind.__doc__ and kind.__doc__.split("\n")[0]
-    )
-    positional = COMMANDS[name].positional
-    parser.usage = (
-        f"flowdro {name} {f'{positional.upper()} ' if positional else ''}[--KEY VALUE ...]"
-    )
+    parser = settings.parser_for(kind, f"flowdro {name}", (kind.__doc__ or "").split("\n")[0])
+    positional = (COMMANDS[name].positional or "").upper()
+    parser.usage = " ".join(filter(None, ["flowdro", name, positional, "[--KEY VALUE ...]"]))
     if presets := settings.presets(name):
         parser.add_argument("--config", help=f"A YAML file, or a preset: {', '.join(presets)}.")
         parser.epilog = "--print_config shows the settings that would be used, and runs nothing."
-    return parser.format_help()
+    # The parser also offers to append to a list and to read a group from a file; we do neither.
+    offers = r", --[\w.]+\+ \S+|  --\w+ CONFIG\s+Path to a configuration file\.\n"
+    return re.sub(offers, "", parser.format_help())

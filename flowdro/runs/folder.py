@@ -86,7 +86,8 @@ class RunFolder:
                 _remove(self.path / member)
         for partial in list(self.path.rglob(f"{PARTIAL_PREFIX}*")):
             _remove(partial)
-        write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False))
+        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", text)
         self.update(status="running", error=None, versions=_versions())
         try:
             yield

@@ -137,3 +137,5 @@ def test_help_and_mistakes_do_not_wait_for_torch():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "--flow.blocks" in done.stdout
+    assert "--radius+" not in done.stdout
+    assert "--flow CONFIG" not in done.stdout

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -64,7 +65,7 @@ class Surrogate:
         kernel = _scaled(shape(x.shape[1]), LogNormalPrior(0.5, 1.0))
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.simplefilter("ignore")
-            self.model = SingleTaskGP(x, y, covar_module=kernel)
+            self.model = cast(Any, SingleTaskGP(x, y, covar_module=kernel))
             self._x, self._y = x, self.model.train_targets
             some = torch.linspace(0, len(x) - 1, min(len(x), FIT_POINTS)).round().long()
             self.model.set_train_data(x[some], self._y[some], strict=False)

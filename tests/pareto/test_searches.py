@@ -9,6 +9,7 @@ from flowdro.pareto import surrogate
 from flowdro.pareto.objectives import Objective, privacy_and_error
 from flowdro.pareto.searches import SEARCHES, search_class
 from flowdro.pareto.space import Categorical, Integer, Real
+from flowdro.pareto.trials import Trial
 
 SPACE = {"noise": Real(0.05, 200, log=True), "rate": Real(0, 1), "kind": Categorical(["a", "b"])}
 
@@ -118,9 +119,12 @@ def test_a_failed_fit_gives_a_random_trial_with_a_note(monkeypatch, short_start)
 
 def test_a_search_that_starts_outside_the_box_finds_its_way_in(short_start):
     objectives = privacy_and_error(epsilon=0.02)
-    options = {"objectives": objectives, "budget": 8, "search": "hvpoi", "seed": 1}
-    trials = pareto_front(SPACE, privacy=privacy, error=error, **options).trials
-    assert trials.epsilon[:4].min() > 0.02 > trials.epsilon.min()
+    search = pareto_search(SPACE, objectives=objectives, budget=8, search="hvpoi")
+    for number, noise in enumerate([0.1, 0.5, 2, 10]):
+        search.tell(result(Trial(number, {"noise": noise, "rate": number / 3, "kind": "a"})))
+    for trial in search:
+        search.tell(result(trial))
+    assert search.front.trials.epsilon.min() < 0.02
 
 
 def test_one_costly_oracle_makes_exact_give_way_to_nehvi():
@@ -177,3 +181,15 @@ def test_bad_input_is_named(change, message):
     arguments = {"space": SPACE, "privacy": privacy, "error": error, "search": "random"}
     with pytest.raises(InputError, match=message):
         pareto_front(**arguments | change)
+
+
+def test_exact_starts_at_the_least_epsilon_and_surveys_a_range_that_looks_hopeless():
+    space = {"noise": Real(0.1, 50, log=True), "rate": Real(0, 1)}
+    search = pareto_search(space, privacy=privacy, budget=9)
+    for trial in search:
+        cost = privacy(trial.settings)
+        rate = trial.settings["rate"]
+        search.tell(trial.ended({"epsilon": cost, "error": 0.9 if cost > 0.1 else 0.5 - rate / 4}))
+    costs = search.front.trials.epsilon
+    assert costs[0] == pytest.approx(1 / 50)
+    assert costs[8] > 0.1 > costs[7]

@@ -6,6 +6,7 @@ from flowdro.datamodules.samples import TensorSamples
 from flowdro.privacy.losses import LOSSES
 from flowdro.privacy.metrics import METRICS
 from flowdro.privacy.networks import linear_stack
+from flowdro.privacy.tasks import references
 from flowdro.privacy.tasks.training import TrainingTask
 
 SETTINGS = {
@@ -48,7 +49,8 @@ def test_seeded_replications_learn_and_are_judged_on_the_split_asked_for(loss, c
 
 
 @pytest.mark.parametrize(("metric", "majority"), [("error", 0.25), ("balanced", 0.5), ("auc", 0.5)])
-def test_baselines(metric, majority):
+def test_baselines(metric, majority, monkeypatch):
+    monkeypatch.setattr(references, "ROUND_STEPS", 16)
     found = task(metric=metric, val=task().train).baselines(SETTINGS, np.random.default_rng(0))
     assert found["majority class"] == pytest.approx(majority)
     assert found["non-private"] < 0.02

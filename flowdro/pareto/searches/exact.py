@@ -87,7 +87,7 @@ class ExactSearch(BayesianSearch):
             worth = expected_gain(outcomes(points, costs, SPREAD * NORMAL_NODES), boxes)
             if surveying:
                 # Where the GP expects no gain at all, its most hopeful guess is the one to test.
-                worth -= 1e-6 * sum(outcomes(points, costs, np.array([-1.0]))[1:])[:, 0]
+                worth -= 1e-6 * np.hstack(outcomes(points, costs, -np.ones(1))[1:]).sum(axis=1)
             astray = np.abs(costs - costs.clip(low, high))
             # While nothing is expected to reach the box, a smaller ε is the way towards it.
             return np.where(astray > 0, -1 - astray, worth - 1e-15 * costs)

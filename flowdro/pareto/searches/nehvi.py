@@ -59,7 +59,7 @@ class NEHVISearch(BayesianSearch):
             lower[..., columns], upper[..., columns] = 0, 1
             climbed, _ = gen_candidates_scipy(
                 starts[:, None],
-                lambda x: acquisition(x.clamp(lower, upper)),
+                lambda x: acquisition(x.clamp(lower, upper)),  # type: ignore[arg-type]
                 lower_bounds=0.0,
                 upper_bounds=1.0,
                 options={"maxiter": 30},

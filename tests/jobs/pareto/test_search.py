@@ -108,8 +108,8 @@ def test_a_larger_budget_extends_a_search_and_failures_are_recorded(cli, own, tm
     assert f"{(table.noise > 9).sum()} of 24 trials failed. The first: error is nan" in answer.out
     calls = np.loadtxt(tmp_path / "calls")
     assert record["tuning"] == {"runs": len(calls), "epsilon": pytest.approx((1 / calls).sum())}
-    cli(*command, "--budget", 2, "--overwrite")
-    assert len(read_run(tmp_path / "run")[0]) == 2
+    cli(*command, "--budget", 4, "--overwrite")
+    assert len(read_run(tmp_path / "run")[0]) == 4
 
 
 def test_wandb_and_the_reports_show_the_front(cli, tmp_path, searched, read_run, read_wandb):

@@ -5,6 +5,7 @@ from itertools import cycle
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter
@@ -47,7 +48,7 @@ def by_seconds(table: pd.DataFrame) -> Figure:
     figure = sheet(6.6, 4.0)
     axes, rows = figure.subplots(), table[table["on_front"]]
     dots = axes.scatter(rows["epsilon"], rows["error"], c=rows["seconds"], norm=LogNorm())
-    figure.colorbar(dots, label="seconds for a trial")
+    _plain_ticks(figure.colorbar(dots, label="seconds for a trial").ax.yaxis)
     _label(axes, "ε", f"{table['metric'].iloc[0]} in the search")
     return figure
 
@@ -96,7 +97,12 @@ def _climb(axes: Axes, tables: Mapping[str, pd.DataFrame]) -> None:
 
 def _label(axes: Axes, x: str, y: str) -> None:
     axes.set(xscale="log", xlabel=x, ylabel=y)
-    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-    low, high = axes.get_xlim()
-    axes.xaxis.set_minor_formatter(NullFormatter() if high > 12 * low else FormatStrFormatter("%g"))
     axes.grid(alpha=0.25)
+    _plain_ticks(axes.xaxis)
+
+
+def _plain_ticks(axis: Axis) -> None:
+    """Plain numbers on a log axis, whose own labels are formulas that `render` does not parse."""
+    low, high = axis.get_view_interval()
+    axis.set_major_formatter(FormatStrFormatter("%g"))
+    axis.set_minor_formatter(NullFormatter() if high > 10 * low else FormatStrFormatter("%g"))

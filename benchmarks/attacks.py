@@ -39,11 +39,12 @@ class Setting:
 
     samples: int
     kept: float | None = None
+    also: str = ""
     overrides: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
 SETTINGS = {
-    "mnist": Setting(samples=2000, overrides={"error": {"flow.steps": 16_000}}),
+    "mnist": Setting(samples=2000, also="wrm", overrides={"error": {"flow.steps": 16_000}}),
     "cifar10-small": Setting(samples=500, kept=0.7),
     "cifar10": Setting(samples=10_000, kept=0.7),
 }
@@ -75,7 +76,7 @@ def measure(name: str, samples: int, keep: Path | None) -> dict[str, pd.DataFram
     setting, tables, radius = SETTINGS[name], {}, None
     for objective in ("risk", "error"):
         overrides = {"objective": objective, "evaluation.samples": samples}
-        overrides["evaluation.methods"] = "[flow+refine,pgd-l2,pgd-linf,wrm]"
+        overrides["evaluation.methods"] = f"[flow+refine,pgd-l2,pgd-linf,{setting.also}]"
         config = preset(name, overrides | setting.overrides.get(objective, {}))
         folder = keep and keep / name / objective
         workshop = Workshop(choose_device(), config.trainer, folder=folder)

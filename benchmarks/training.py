@@ -59,13 +59,14 @@ def bare_seconds(problem: Problem, config: FlowConfig) -> float:
     device, model = problem.target.device, problem.target.model
     inputs, labels = problem.train.batch(torch.arange(len(problem.train), device=device))
     kind = FIELDS[config.field]
-    field = kind(inputs.shape[1:], 10, config.width or kind.default_width, "silu", True).to(device)
+    field = kind(inputs.shape[1:], 10, config.width or kind.default_width, "silu").to(device)
     contexts = F.pad(F.one_hot(labels, 10).float(), (1, 0))
     optimizer = torch.optim.AdamW(field.parameters(), config.lr, fused=True)
     started = clock()
     for rows in torch.randint(len(inputs), (config.steps, config.batch_size), device=device):
         x = inputs[rows]
-        moved = (x + field(x, contexts[rows]) / 28).clamp(0, 1)
+        direction, gate = field(x, contexts[rows])
+        moved = (x + direction * gate.sigmoid().view(-1, 1, 1, 1) / 14).clamp(0, 1)
         cost = (moved - x).square().sum() / len(x)
         (4 * cost - F.cross_entropy(model(moved), labels[rows])).backward()
         optimizer.step()

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Self, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from flowdro.base.checks import check_positive
 from flowdro.lightning_modules.learner import Learner
+from flowdro.transport.batched import spread
+from flowdro.transport.block import openness
 from flowdro.transport.config import FlowConfig
 from flowdro.transport.constraints import Constraint, Radius
 from flowdro.transport.domain import Domain
 from flowdro.transport.flow import Flow, labels_for
 from flowdro.transport.losses import ClassLoss, LossFunction
-from flowdro.transport.objectives import Objective
+from flowdro.transport.objectives import Error, Objective
 from flowdro.transport.probe import make_objective, make_target, typical_slope
 from flowdro.transport.spaces import Space
 from flowdro.transport.target import Target
@@ -63,7 +66,7 @@ class FlowBlock(Learner):
         domain = Domain(x.shape[1:], lower=bounds[0], upper=bounds[1])
         target = make_target(model, loss, domain, x, y)
         goal = make_objective(objective, target, x, y)
-        flow = Flow(FlowConfig(), domain, Space(domain.shape), labels_for(target, x, y))
+        flow = Flow(FlowConfig(), domain, Space(domain.shape), labels_for(target, x, y), objective)
         flow.to(x.device).adapt(x, y, [radius])
         return cls(flow, 0, target, goal, Radius(radius, typical_slope(target, goal, x, y)))
 
@@ -82,22 +85,58 @@ class FlowBlock(Learner):
             state = cached[0] if cached else flow.encode(x)
             before = cached[1] if cached else flow.offset(state, y, blocks=self.index)
             origin = x if self.constraint.cumulative else flow.place(x, state, before)
+        step = self._switched_step if flow.gate == "switch" else self._plain_step
+        # Dividing through by the price of the expected distance frees the gradient of all units.
+        return step(x, y, state, before, origin) / self.constraint.distance**2
+
+    def _plain_step(
+        self, x: Tensor, y: Tensor, state: Tensor, before: Tensor, origin: Tensor
+    ) -> Tensor:
+        flow = self.flow
         moved = flow.place(x, state, flow.advance(self.index, state, before, y)[-1])
         output = self.target.output(moved)
-
         sharpness = min(self.progress / _ANNEALING_SHARE, 1) if flow.config.anneal else 1
         gain = self.objective.gain(output, y, sharpness).mean()
         cost = flow.domain.cost(origin, moved).mean()
-        # Dividing through by the price of the expected distance frees the gradient of all units.
-        loss = (cost - gain / self.constraint.price) / self.constraint.distance**2
+        loss = cost - gain / self.constraint.price
         self.constraint.update(cost)
-        with torch.no_grad():
-            travelled = cost if self.constraint.cumulative else flow.domain.cost(x, moved)
-            values = {"risk": self.target.loss(output, y), "cost": travelled}
-            if isinstance(self.target.loss, ClassLoss):
-                values["accuracy"] = self.target.loss.predict(output) == y.view(-1)
-        self.record(**values)
+        self._record(x, y, moved, output)
         return loss
+
+    def _switched_step(
+        self, x: Tensor, y: Tensor, state: Tensor, before: Tensor, origin: Tensor
+    ) -> Tensor:
+        """The field learns to get every sample wrong, and the switch whether that pays.
+
+        A soft gate cannot learn this: once it has closed on a class, a short move gains nothing,
+        so no gradient tells it of the longer one that would.
+        """
+        flow, price = self.flow, self.constraint.price
+        after, logit = flow.propose(self.index, state, before, y)
+        moved = flow.place(x, state, after)
+        pull, worth = cast(Error, self.objective).pull_and_worth(self.target.output(moved), y)
+        cost = flow.domain.cost(origin, moved)
+        with torch.no_grad():
+            spent = flow.domain.cost(origin, flow.place(x, state, before))
+            profit = worth / price - (cost - spent)
+            stakes = profit.abs().clamp(max=5 * self.constraint.distance**2)
+            attention = logit.sigmoid() + (0.02 if self.progress < _ANNEALING_SHARE else 0.006)
+            self.constraint.update(spent.lerp(cost, torch.sigmoid(4 * logit)).mean())
+            # The curves show the flow as it will be used, which takes another pass of the model.
+            if self.global_step % 5 == 4 or self.global_step + 1 == self.total_steps:
+                used = flow.place(x, state, before.lerp(after, spread(openness(logit), after)))
+                self._record(x, y, used, self.target.output(used))
+        moving = (attention * (cost - pull / price)).sum() / attention.sum()
+        return moving + 1.5 * F.binary_cross_entropy_with_logits(
+            logit, (profit > 0).float(), stakes
+        )
+
+    @torch.no_grad()
+    def _record(self, x: Tensor, y: Tensor, moved: Tensor, output: Tensor) -> None:
+        values = {"risk": self.target.loss(output, y), "cost": self.flow.domain.cost(x, moved)}
+        if isinstance(self.target.loss, ClassLoss):
+            values["accuracy"] = self.target.loss.predict(output) == y.view(-1)
+        self.record(**values)
 
     def readings(self) -> dict[str, Tensor]:
         readings = super().readings()

@@ -151,6 +151,7 @@ def load(path: str | Path, *, device: str | torch.device = "auto") -> WorstCase:
             codec = CODECS[encoder.kind](shape, encoder.latent, encoder.width)
             plain = encoder.plain_decoding
             space = LatentSpace(codec.shape, codec.encoder, codec.decoder, plain=plain)
-        flow = Flow(FlowConfig(**facts["flow"]), Domain(shape), space, Labels(**facts["labels"]))
+        config, labels = FlowConfig(**facts["flow"]), Labels(**facts["labels"])
+        flow = Flow(config, Domain(shape), space, labels, origin.objective)
     flow.load_state_dict(tensors)
     return WorstCase(flow.requires_grad_(False).to(choose_device(device)), origin)

@@ -80,7 +80,7 @@ def fit_flow(
     x, y = (part.to(device) for part in examples(problem.train, 2048))
     labels = labels_for(target, x[:2], y[:2]) if config.conditioned else Labels(0, classes=False)
     with seeded(seed, device):
-        flow = Flow(config, target.domain, problem.space, labels).to(device)
+        flow = Flow(config, target.domain, problem.space, labels, problem.objective.name).to(device)
     if budget.radius == 0:
         return flow.requires_grad_(False), 0.0
 

@@ -28,6 +28,7 @@ class FlowConfig:
         lr: Adam's greatest learning rate.
         lr_decay: Warm the rate up and let it fall to zero, rather than hold it constant.
         anneal: Start from a smoothed objective, on which confident samples have a gradient too.
+            A gated flow for the objective `error` has no need of it.
     """
 
     blocks: int = 1

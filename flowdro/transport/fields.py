@@ -1,7 +1,6 @@
 """Velocity fields: networks from (state, time, label) to a direction of the state's shape.
 
-Each ends in a gate, one factor for each sample. The worst case moves a few samples far and the
-rest hardly at all, which a gate expresses with one unit and a plain network only with many.
+Each also gives one logit for each sample, which its block may use as a gate.
 Each starts at zero, so an untrained block is the identity.
 """
 
@@ -12,8 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from flowdro.transport.batched import spread
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
@@ -28,18 +25,13 @@ class Field(nn.Module):
         widths: The width of each hidden layer, to each of which the context adds a bias.
     """
 
-    def __init__(self, widths: Sequence[int], labels: int, activation: str, gated: bool) -> None:
+    def __init__(self, widths: Sequence[int], labels: int, activation: str) -> None:
         super().__init__()
         self.widths = list(widths)
         self.biases = nn.Linear(1 + labels, sum(widths), bias=False)
         nn.init.normal_(self.biases.weight, std=0.5)
         self.activation = ACTIVATIONS[activation]()
-        self.gate = _zeroed(nn.Linear(widths[-1], 1)) if gated else None
-
-    def _gated(self, velocity: Tensor, features: Tensor) -> Tensor:
-        if self.gate is None:
-            return velocity
-        return velocity * spread(2 * torch.sigmoid(self.gate(features)), velocity)
+        self.gate = _zeroed(nn.Linear(widths[-1], 1))
 
 
 class MLPField(Field):
@@ -47,20 +39,18 @@ class MLPField(Field):
 
     default_width = 256
 
-    def __init__(
-        self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
-    ) -> None:
-        super().__init__([width, width], labels, activation, gated)
+    def __init__(self, shape: Sequence[int], labels: int, width: int, activation: str) -> None:
+        super().__init__([width, width], labels, activation)
         size = math.prod(shape)
         self.hidden = nn.ModuleList([nn.Linear(size, width), nn.Linear(width, width)])
         self.last = _zeroed(nn.Linear(width, size))
 
-    def forward(self, state: Tensor, context: Tensor) -> Tensor:
+    def forward(self, state: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         features = state.flatten(1)
         biases = self.biases(context).split(self.widths, dim=1)
         for layer, bias in zip(self.hidden, biases, strict=True):
             features = self.activation(layer(features) + bias)
-        return self._gated(self.last(features), features).view_as(state)
+        return self.last(features).view_as(state), self.gate(features)[:, 0]
 
 
 class ConvField(Field):
@@ -72,10 +62,8 @@ class ConvField(Field):
 
     default_width = 32
 
-    def __init__(
-        self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
-    ) -> None:
-        super().__init__([width, width, 2 * width, width, width], labels, activation, gated)
+    def __init__(self, shape: Sequence[int], labels: int, width: int, activation: str) -> None:
+        super().__init__([width, width, 2 * width, width, width], labels, activation)
         self.hidden = nn.ModuleList(
             [
                 nn.Conv2d(shape[0], width, 3, padding=1),
@@ -87,14 +75,14 @@ class ConvField(Field):
         )
         self.last = _zeroed(nn.ConvTranspose2d(width, shape[0], 3, padding=1))
 
-    def forward(self, state: Tensor, context: Tensor) -> Tensor:
+    def forward(self, state: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         features = state.contiguous(memory_format=torch.channels_last)
         biases = self.biases(context).split(self.widths, dim=1)
         for layer, bias in zip(self.hidden, biases, strict=True):
             features = self.activation(layer(features) + bias[:, :, None, None])
         # An odd height or width comes back from the stride one too large.
         velocity = self.last(features)[:, :, : state.shape[2], : state.shape[3]]
-        return self._gated(velocity, F.adaptive_avg_pool2d(features, 1).flatten(1))
+        return velocity, self.gate(features.mean(dim=(2, 3)))[:, 0]
 
 
 class UNetField(Field):
@@ -107,11 +95,9 @@ class UNetField(Field):
 
     default_width = 16
 
-    def __init__(
-        self, shape: Sequence[int], labels: int, width: int, activation: str, gated: bool
-    ) -> None:
+    def __init__(self, shape: Sequence[int], labels: int, width: int, activation: str) -> None:
         dense = 16 * width
-        super().__init__([dense, dense], labels, activation, gated)
+        super().__init__([dense, dense], labels, activation)
         # A large image is pooled, so that the dense layers do not grow with it.
         self.grid = tuple(min(math.ceil(side / 4), 8) for side in shape[1:])
         size = 2 * width * math.prod(self.grid)
@@ -122,7 +108,7 @@ class UNetField(Field):
         self.up = nn.ConvTranspose2d(2 * width, width, 4, stride=2, padding=1)
         self.last = _zeroed(nn.Conv2d(width, 4 * shape[0], 3, padding=1))
 
-    def forward(self, state: Tensor, context: Tensor) -> Tensor:
+    def forward(self, state: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         height, width = state.shape[2:]
         image = F.pad(state, (0, -width % 4, 0, -height % 4))
         # With one channel, `contiguous` would not tell the convolutions to keep this layout.
@@ -131,9 +117,8 @@ class UNetField(Field):
 
         pooled = coarse.shape[2:] != self.grid
         maps = self.activation(coarse)
-        features = (
-            (F.adaptive_avg_pool2d(maps, self.grid) if pooled else maps).movedim(1, 3).flatten(1)
-        )
+        features = F.adaptive_avg_pool2d(maps, self.grid) if pooled else maps
+        features = features.movedim(1, 3).flatten(1)
         biases = self.biases(context).split(self.widths, dim=1)
         for layer, bias in zip(self.hidden, biases, strict=True):
             features = self.activation(layer(features) + bias)
@@ -142,7 +127,7 @@ class UNetField(Field):
 
         maps = self.up(maps * coarse.sigmoid()) * fine.sigmoid()
         velocity = F.pixel_shuffle(2 * self.last(maps), 2)[:, :, :height, :width]
-        return self._gated(velocity, features)
+        return velocity, self.gate(features)[:, 0]
 
 
 def _zeroed(layer: nn.Module) -> nn.Module:

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from flowdro.base.errors import InputError
-from flowdro.transport.block import Block
+from flowdro.transport.block import Block, Gate
 from flowdro.transport.config import FlowConfig
 from flowdro.transport.domain import Domain
 from flowdro.transport.fields import FIELDS
 from flowdro.transport.losses import ClassLoss
+from flowdro.transport.objectives import OBJECTIVES
 from flowdro.transport.solver import Solver
 from flowdro.transport.spaces import Space
 from flowdro.transport.target import Target
@@ -65,14 +66,17 @@ class Flow(nn.Module):
     spread: Tensor
     stretch: Tensor
 
-    def __init__(self, config: FlowConfig, domain: Domain, space: Space, labels: Labels) -> None:
+    def __init__(
+        self, config: FlowConfig, domain: Domain, space: Space, labels: Labels, objective: str
+    ) -> None:
         super().__init__()
         self.domain, self.space, self.labels = domain, space, labels
         self.config = config = _settled(config, space)
         solver = Solver(config.solver, config.substeps, config.adjoint)
         build = partial(FIELDS[config.field], space.shape, labels.width, config.width)
+        self.gate: Gate = OBJECTIVES[objective].gate if config.gated else "none"
         self.blocks = nn.ModuleList(
-            Block(build(config.activation, config.gated), solver) for _ in range(config.blocks)
+            Block(build(config.activation), solver, self.gate) for _ in range(config.blocks)
         )
         self.register_buffer("mean", torch.zeros(space.shape))
         self.register_buffer("spread", torch.ones(space.shape))
@@ -103,8 +107,15 @@ class Flow(nn.Module):
 
     def advance(self, index: int, state: Tensor, offset: Tensor, y: Tensor) -> list[Tensor]:
         """The offsets after each substep of one block, from the offset on entering it."""
-        start = (state - self.mean) / self.spread
-        return self.blocks[index](start, offset, self.labels(y), self.spread)
+        return self.block(index)(self._start(state), offset, self.labels(y), self.spread)
+
+    def propose(
+        self, index: int, state: Tensor, offset: Tensor, y: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The offset after one block if its switch were open, and the switch's logit."""
+        start, label = self._start(state), self.labels(y)
+        path, logit = self.block(index).propose(start, offset, label, self.spread)
+        return path[-1], logit
 
     def place(self, x: Tensor, state: Tensor, offset: Tensor) -> Tensor:
         """Where each sample lands when its state moves by `offset`."""
@@ -126,6 +137,9 @@ class Flow(nn.Module):
         self.spread = std.clamp(min=typical)
         for block, distance in zip(self.blocks, distances, strict=True):
             block.speed = distance * typical / size
+
+    def _start(self, state: Tensor) -> Tensor:
+        return (state - self.mean) / self.spread
 
     def _path(self, state: Tensor, y: Tensor, blocks: int | None = None) -> Iterator[Tensor]:
         offset = torch.zeros_like(state)

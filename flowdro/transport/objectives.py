@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from flowdro.base.errors import InputError
+from flowdro.transport.block import Gate
 from flowdro.transport.losses import ClassLoss, Loss
 
 
@@ -17,6 +19,7 @@ class Objective(ABC):
     """
 
     name: str
+    gate: Gate
 
     def __init__(self, loss: Loss, margin_scale: float) -> None:
         self.loss, self.margin_scale = loss, margin_scale
@@ -45,6 +48,7 @@ class Risk(Objective):
     """The mean loss."""
 
     name = "risk"
+    gate = "soft"
 
     def value(self, output: Tensor, y: Tensor) -> Tensor:
         return self.loss(output, y)
@@ -63,6 +67,7 @@ class Error(Objective):
     """The share of samples that are classified wrongly."""
 
     name = "error"
+    gate = "switch"
     loss: ClassLoss
 
     def __init__(self, loss: Loss, margin_scale: float) -> None:
@@ -88,6 +93,11 @@ class Error(Objective):
     def ramp(self, output: Tensor, y: Tensor, progress: float) -> Tensor:
         # Steep enough to carry to the boundary any sample for which a mistake is worth the price.
         return 3 * self.loss.margin(output, y).clamp(max=0) / self.margin_scale
+
+    def pull_and_worth(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """For a flow with a switch: a ramp that levels off past the boundary, and a steep step."""
+        margin = 10 * self.loss.margin(output, y) / self.margin_scale
+        return -0.6 * F.softplus(-margin), torch.sigmoid(2 * margin)
 
 
 OBJECTIVES: dict[str, type[Objective]] = {kind.name: kind for kind in (Risk, Error)}

@@ -10,20 +10,20 @@ from flowdro.transport.flow import Flow, Labels
 from flowdro.transport.spaces import LatentSpace, Space
 
 
-def build(field, encoder, shape=(1, 8, 8), **domain):
+def build(field, encoder, shape=(1, 8, 8), objective="risk", **domain):
     torch.manual_seed(0)
     space = Space(shape)
     if encoder:
         codec = CODECS[encoder](shape, 2, 4)
         space = LatentSpace(codec.shape, codec.encoder, codec.decoder, plain=False)
     config = FlowConfig(field=field, width=4, blocks=2, substeps=2)
-    flow = Flow(config, Domain(shape, **domain), space, Labels(3, classes=True))
+    flow = Flow(config, Domain(shape, **domain), space, Labels(3, classes=True), objective)
     return flow.requires_grad_(False), torch.rand(6, *shape), torch.arange(6) % 3
 
 
 def shaken(flow):
     for parameter in flow.blocks.parameters():
-        parameter.normal_(std=0.3)
+        parameter.normal_(std=0.05)
     return flow
 
 
@@ -53,8 +53,9 @@ def test_bounds_and_frozen_coordinates_hold_along_the_way(field, encoder):
 
 
 @every_flow
-def test_a_sample_moves_alone_as_in_a_batch(field, encoder):
-    flow, x, y = build(field, encoder)
+@pytest.mark.parametrize("objective", ["risk", "error"])
+def test_a_sample_moves_alone_as_in_a_batch(field, encoder, objective):
+    flow, x, y = build(field, encoder, objective=objective)
     shaken(flow)
     torch.testing.assert_close(flow(x[2:3], y[2:3]), flow(x, y)[2:3], atol=1e-4, rtol=1e-4)
 

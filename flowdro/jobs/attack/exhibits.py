@@ -118,21 +118,28 @@ class _Exhibition:
             caption = f"The same samples along the flow, with the set's distance {where}."
             yield "trajectory", caption, partial(gallery, rows)
 
-        points = target.domain.standardise(self.x[:_MAPPED]).flatten(1).cpu().numpy()
+        yield from self._map(frames[shown][:, self._most_moved(_FOLLOWED)])
+
+    def _map(self, ways: Tensor) -> Iterator[Exhibit]:
+        # A move that fools a model is tiny beside the gaps between inputs, and would not show.
+        by_output = self.target.output(self.x[:2])[0].numel() > 2
+        view = self.target.output if by_output else self.target.domain.standardise
+        points, *path = (view(x).flatten(1).cpu().numpy() for x in (self.x[:_MAPPED], *ways))
         if len(points) >= 8 and np.ptp(points, axis=0).any():
-            ways = target.domain.standardise(frames[shown][:, self._most_moved(_FOLLOWED)])
             labels = self.y[:_MAPPED].reshape(len(points), -1)[:, 0].cpu().numpy()
             name = self.subject.class_name if self.subject.schema.classes else None
-            draw = partial(paths.embedded, points, labels, ways.flatten(2).cpu().numpy(), name)
+            mapped = "the model's outputs on test samples" if by_output else "test samples"
             caption = (
-                "A t-SNE map of test samples, with the paths, from ring to star, of those that the "
-                "flow moves most. A path stays short unless a sample comes to resemble others."
+                f"A t-SNE map of {mapped}, with the paths, from ring to star, of those that the "
+                "flow moves most."
             )
-            yield "tsne", caption, draw
+            yield "tsne", caption, partial(paths.embedded, points, labels, np.stack(path), name)
 
     def _most_moved(self, count: int) -> list[int]:
-        """The samples that the flow moves furthest, taking each label in turn."""
+        """The samples, right at first, that the flow moves furthest, taking each label in turn."""
         cost = self.trial.outcomes["flow"].cost[: len(self.x)]
+        if self.clean.wrong is not None:
+            cost = cost.masked_fill(self.clean.wrong[: len(cost)], -1)
         order = cost.argsort(descending=True, stable=True)
         labels = pd.Series(self.clean.label[order].reshape(len(order), -1)[:, 0].numpy())
         turns = labels.groupby(labels).cumcount().to_numpy()

@@ -120,6 +120,7 @@ class FlowBlock(Learner):
             spent = flow.domain.cost(origin, flow.place(x, state, before))
             profit = worth / price - (cost - spent)
             stakes = profit.abs().clamp(max=5 * self.constraint.distance**2)
+            # The field learns mostly from the samples that it will move, and a little from all.
             attention = logit.sigmoid() + (0.02 if self.progress < _ANNEALING_SHARE else 0.006)
             self.constraint.update(spent.lerp(cost, torch.sigmoid(4 * logit)).mean())
             # The curves show the flow as it will be used, which takes another pass of the model.
@@ -127,9 +128,8 @@ class FlowBlock(Learner):
                 used = flow.place(x, state, before.lerp(after, spread(openness(logit), after)))
                 self._record(x, y, used, self.target.output(used))
         moving = (attention * (cost - pull / price)).sum() / attention.sum()
-        return moving + 1.5 * F.binary_cross_entropy_with_logits(
-            logit, (profit > 0).float(), stakes
-        )
+        choosing = F.binary_cross_entropy_with_logits(logit, (profit > 0).float(), stakes)
+        return moving + 1.5 * choosing
 
     @torch.no_grad()
     def _record(self, x: Tensor, y: Tensor, moved: Tensor, output: Tensor) -> None:

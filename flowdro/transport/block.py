@@ -52,7 +52,7 @@ class Block(nn.Module):
         self, start: Tensor, offset: Tensor, label: Tensor, scale: Tensor
     ) -> tuple[list[Tensor], Tensor]:
         """The offsets if every switch were open, and the gate's logit at time 0."""
-        logits = []
+        logits: list[Tensor] = []
 
         def velocity(time: Tensor | float, offset: Tensor) -> Tensor:
             context = F.pad(label, (1, 0))

@@ -99,7 +99,7 @@ class UNetField(Field):
         dense = 16 * width
         super().__init__([dense, dense], labels, activation)
         # A large image is pooled, so that the dense layers do not grow with it.
-        self.grid = tuple(min(math.ceil(side / 4), 8) for side in shape[1:])
+        self.grid = (min(math.ceil(shape[1] / 4), 8), min(math.ceil(shape[2] / 4), 8))
         size = 2 * width * math.prod(self.grid)
         self.first = nn.Conv2d(shape[0], width, 6, stride=2, padding=2)
         self.second = nn.Conv2d(width, 2 * width, 4, stride=2, padding=1)

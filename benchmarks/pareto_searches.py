@@ -82,12 +82,15 @@ class OptunaSearch(Search):
 class Bench:
     """The searches of one preset, on the very trials that `flowdro pareto` would run."""
 
-    def __init__(self, preset: str, out: Path) -> None:
+    def __init__(self, preset: str, out: Path, floor: float) -> None:
         self.protocol, self.out = PROTOCOLS[preset], out / preset
         runs = {"replications": self.protocol.runs, "fresh_replications": self.protocol.fresh_runs}
         settings = read_config("pareto", preset) | {"error": runs}
         self.study = Study(build_config(ParetoConfig, settings))
         self.problem = self.study.problem
+        epsilon, error = self.problem.objectives
+        self.judged = [replace(epsilon, floor=floor), error]
+        self.scores = f"scores{'' if floor == epsilon.floor else floor}.json"
 
     def history(self, name: str, seed: int, budget: int) -> list[Trial]:
         """The trials of one search, run as far as they are not yet saved."""
@@ -110,7 +113,7 @@ class Bench:
             history = self.history(name, seed, BUDGETS[name])
         path, self.study.config.seed = self.out / f"{name}-{seed}-errors.json", seed
         fresh = json.loads(path.read_text()) if path.exists() else {}
-        objectives, scores = self.problem.objectives, {}
+        objectives, scores = self.judged, {}
         for count in (count for count in (32, 64, 256) if count <= BUDGETS[name]):
             measured = []
             for trial in Front(history[:count], objectives).optimal:
@@ -121,13 +124,13 @@ class Bench:
                     write_text(path, json.dumps(fresh))
                 measured.append(replace(trial, values=trial.values | {"error": fresh[key]}))
             scores[count] = Front(measured, objectives).hypervolume(log=True)
-        write_text(self.out / f"{name}-{seed}-scores.json", json.dumps(scores))
+        write_text(self.out / f"{name}-{seed}-{self.scores}", json.dumps(scores))
         print(name, seed, scores, flush=True)
 
     def table(self) -> Iterator[str]:
         scores: dict[tuple[str, int], list[float]] = {}
         for name in BUDGETS:
-            for path in sorted(self.out.glob(f"{name}-*-scores.json")):
+            for path in sorted(self.out.glob(f"{name}-*-{self.scores}")):
                 for count, score in json.loads(path.read_text()).items():
                     scores.setdefault((name, int(count)), []).append(score)
         yield "| search | trials | seeds | hypervolume ± standard error |\n" + "| --- " * 4 + "|"
@@ -168,10 +171,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--searches", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--seeds", nargs="+", type=int)
+    parser.add_argument("--floor", type=float, default=0.01, help="the least ε that is scored")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-    bench = Bench(options.preset, options.out)
+    bench = Bench(options.preset, options.out, options.floor)
     if options.action == "run":
         for seed in options.seeds or range(bench.protocol.seeds):
             for name in options.searches:

@@ -4,14 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flowdro.datamodules.adult import AdultDataModule
     from flowdro.datamodules.cifar10 import CIFAR10DataModule
     from flowdro.datamodules.digits import DigitsDataModule
     from flowdro.datamodules.mnist import MNISTDataModule
 
-__all__ = ["CIFAR10DataModule", "DigitsDataModule", "MNISTDataModule"]
+__all__ = ["AdultDataModule", "CIFAR10DataModule", "DigitsDataModule", "MNISTDataModule"]
 
 # Checking a config imports this package, and must not wait for torch.
-_HOMES = {"CIFAR10DataModule": "cifar10", "DigitsDataModule": "digits", "MNISTDataModule": "mnist"}
+_HOMES = {
+    "AdultDataModule": "adult",
+    "CIFAR10DataModule": "cifar10",
+    "DigitsDataModule": "digits",
+    "MNISTDataModule": "mnist",
+}
 
 
 def __getattr__(name: str) -> Any:

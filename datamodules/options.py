@@ -11,6 +11,7 @@ from flowdro.base.errors import InputError, unknown
 from flowdro.base.imports import is_spec, source_file
 
 BUILT_IN = {
+    "adult": "AdultDataModule",
     "cifar10": "CIFAR10DataModule",
     "digits": "DigitsDataModule",
     "mnist": "MNISTDataModule",

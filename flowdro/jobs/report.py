@@ -7,10 +7,9 @@ from pathlib import Path
 from flowdro.base.errors import InputError
 from flowdro.base.files import make_writable
 from flowdro.base.watching import Watcher
-from flowdro.jobs.pareto import page
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.report import write_page, write_report
-from flowdro.runs.summary import Summary, read_rows, summarise
+from flowdro.runs.summary import Summary, summarise
 
 # For each job, the figure that overlays its runs' tables, as (module, function, caption).
 _OVERLAYS = {
@@ -26,9 +25,6 @@ _OVERLAYS = {
         "anti-ideal point compare.",
     ),
 }
-
-# The jobs whose page shows another table than results.csv, and the module that makes it.
-_PAGES = {"pareto": page}
 
 
 @dataclass
@@ -57,9 +53,6 @@ def report(config: ReportConfig, watcher: Watcher) -> Summary:
     make_writable(out.parent, "Choose another --out.")
     if len(runs) > 1:
         return _compare(runs, out)
-    if own := _PAGES.get(first.record["job"]):
-        own.write_report(first, out)
-        return own.summarise(first, f"Report: {out}")
     write_report(first, out)
     return summarise(first, f"Report: {out}")
 
@@ -72,12 +65,7 @@ def _compare(runs: dict[str, RunFolder], out: Path) -> Summary:
     job, *others = sorted({run.record["job"] for run in runs.values()})
     if others:
         raise InputError(f"runs of {job} and of {others[0]} do not compare. Report them apart.")
-    rows = [
-        {"run": name, **row}
-        for name, run in runs.items()
-        for row in run.record.get("rows")
-        or read_rows(run.path / "results.csv", run.record["columns"])
-    ]
+    rows = [{"run": name, **row} for name, run in runs.items() for row in summarise(run).rows]
     columns = {column: "" for row in rows for column in row}
     notes = [f"{name}: {run.record['headline']}" for name, run in runs.items()]
     headline = f"{len(runs)} runs of {job}, side by side."

@@ -20,11 +20,12 @@ def write_report(run: RunFolder, path: Path | None = None) -> Path:
             ((run.path / "figures" / f"{name}.png").read_bytes(), caption)
             for name, caption in record["figures"].items()
         ]
-        summary = Summary(record["headline"], read_rows(run.path / "results.csv"), record["notes"])
+        rows = record.get("rows") or read_rows(run.path / "results.csv")
+        summary = Summary(record["headline"], rows, record["notes"])
         settings = (run.path / "config.yaml").read_text(encoding="utf-8")
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing. Run again with --overwrite.") from error
-    facts = {"device": record["device"], **record["versions"]}
+    facts = {**record.get("facts", {}), "device": record["device"], **record["versions"]}
     facts |= {f"seconds, {name}": f"{value:.1f}" for name, value in record["seconds"].items()}
     title = f"flowdro {record['job']}: {run.path.resolve().name}"
     write_page(path, title, summary, pictures, record["glossary"], facts, settings)

@@ -22,8 +22,8 @@ class Summary:
 
 
 def summarise(run: RunFolder, footer: str = "") -> Summary:
-    """The summary of a run, whose record holds a `headline`, `notes` and the `columns` to show."""
-    rows = read_rows(run.path / "results.csv", run.record["columns"])
+    """A run's `headline` and `notes`, with its own `rows` or else some `columns` of its results."""
+    rows = run.record.get("rows") or read_rows(run.path / "results.csv", run.record["columns"])
     return Summary(run.record["headline"], rows, run.record["notes"], footer)
 
 

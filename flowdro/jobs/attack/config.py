@@ -6,11 +6,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from flowdro.base.checks import check_choice, check_choices, check_non_negative, check_positive
 from flowdro.base.errors import InputError
-from flowdro.base.files import digest
-from flowdro.base.imports import is_spec, source_file
+from flowdro.base.imports import is_spec
 from flowdro.datamodules.options import DataSource, LoaderConfig, Task
 from flowdro.evaluation.config import EvaluationConfig
-from flowdro.jobs.settings import changed
+from flowdro.jobs.identity import code_files, identity_of, with_absolute_paths
 from flowdro.runs.tracking import WandbConfig
 from flowdro.training.config import EncoderConfig, PretrainConfig, TrainerConfig
 from flowdro.transport.config import Budget, FlowConfig
@@ -41,8 +40,8 @@ class AttackConfig:
     """Learn the worst distribution within a W2 radius, and set it beside point-wise attacks.
 
     Attributes:
-        data: digits, mnist, cifar10, an .npz file, a CSV or TSV table, a folder of images, or a
-            LightningDataModule as file.py:name.
+        data: digits, mnist, cifar10, adult, an .npz file, a CSV or TSV table, a folder of images,
+            or a LightningDataModule as file.py:name.
         label: The label's column in a table, or its name in an .npz file or a dict batch.
         test_data: Test data of the same kind. Without it, a seeded share of the data is held out.
         bounds: The least and greatest value of any coordinate. Images default to [0, 1].
@@ -140,34 +139,17 @@ class AttackConfig:
 
     def identity(self) -> dict[str, Any]:
         """All that decides the results. Files count by their contents, so they may be moved."""
-        settings = changed(self)
-        identity = {key: settings[key] for key in settings if not key.startswith(_INCIDENTAL)}
-        for key, path in self._files().items():
-            name = f":{settings[key].rpartition(':')[2]}" if is_spec(settings[key]) else ""
-            identity[key] = f"<contents {digest(path)[:16]}>{name}"
-        return identity
+        return identity_of(self, self._files(), _INCIDENTAL)
 
     def anchored(self) -> Self:
         """The settings with absolute paths and no folder, to reproduce the run from anywhere."""
-        paths = {}
-        for key, path in self._files().items():
-            home, _, name = getattr(self, key).rpartition(":")
-            if not is_spec(getattr(self, key)):
-                paths[key] = str(path.resolve())
-            elif home.endswith(".py"):
-                paths[key] = f"{path.resolve()}:{name}"
-        return replace(self, **paths, out=None, overwrite=False)  # type: ignore[arg-type]
+        return with_absolute_paths(replace(self, out=None, overwrite=False), self._files())
 
     def _files(self) -> dict[str, Path]:
         files = dict(zip(("data", "test_data"), self.source.files(), strict=False))
         if self.weights is not None:
             files["weights"] = Path(self.weights).expanduser()
-        for key in ("model", "loss", "encode"):
-            if is_spec(spec := getattr(self, key) or ""):
-                if (path := source_file(spec)) is None:
-                    raise InputError(f"cannot find the code of {spec}, from {Path.cwd()}.")
-                files[key] = path
-        return files
+        return files | code_files(self, ("model", "loss", "encode"))
 
     def _check_model(self) -> None:
         if not is_spec(self.model):

@@ -13,16 +13,14 @@ from flowdro.base.checks import (
     check_positive,
 )
 from flowdro.base.errors import InputError
-from flowdro.base.files import digest
-from flowdro.base.imports import is_spec, source_file
+from flowdro.base.imports import is_spec
 from flowdro.datamodules.options import DataSource, LoaderConfig
+from flowdro.jobs.identity import code_files, identity_of, with_absolute_paths
 from flowdro.jobs.pareto.axes import SpaceConfig
 from flowdro.jobs.settings import changed
 from flowdro.pareto.searches import SEARCHES
 from flowdro.pareto.summaries import check_summary
 from flowdro.runs.tracking import WandbConfig
-
-ADULT = "flowdro.datamodules.adult:AdultDataModule"
 
 # Keys that say where a run is made, how far it goes and what is shown, and not what it is.
 _INCIDENTAL = ("out", "overwrite", "data_dir", "wandb.", "trainer.", "budget", "privacy.levels")
@@ -179,9 +177,6 @@ class ParetoConfig:
             data_dir=self.data_dir,
             loader=self.loader,
         )
-        if self.data == "adult":
-            loader = replace(self.loader, args={"data_dir": self.data_dir})
-            source = replace(source, data=ADULT, loader=loader)
         # Nothing moves the data here, so its values may lie anywhere.
         is_free = source.kind in ("arrays", "datamodule")
         return replace(source, bounds=(-math.inf, math.inf)) if is_free else source
@@ -189,7 +184,7 @@ class ParetoConfig:
     @property
     def is_built_in(self) -> bool:
         """Whether the data is one of the public sets."""
-        return self.data == "adult" or self.source.kind == "built-in"
+        return self.source.kind == "built-in"
 
     def check(self) -> None:
         """Refuse whatever can be found wrong without reading data or importing torch."""
@@ -213,26 +208,11 @@ class ParetoConfig:
 
     def identity(self) -> dict[str, Any]:
         """All that decides the trials. Files count by their contents, so they may be moved."""
-        settings = changed(self)
-        identity = {key: settings[key] for key in settings if not key.startswith(_INCIDENTAL)}
-        for key, path in self._files().items():
-            name = f":{settings[key].rpartition(':')[2]}" if is_spec(settings[key]) else ""
-            identity[key] = f"<contents {digest(path)[:16]}>{name}"
-        return identity
+        return identity_of(self, self._files(), _INCIDENTAL)
 
     def anchored(self) -> Self:
         """The settings with absolute paths and no folder, to reproduce the run from anywhere."""
-        settings, config = changed(self), replace(self, out=None, overwrite=False)
-        config.privacy, config.error = replace(self.privacy), replace(self.error)
-        for key, path in self._files().items():
-            group, _, name = key.rpartition(".")
-            owner = getattr(config, group) if group else config
-            home, _, member = settings[key].rpartition(":")
-            if not is_spec(settings[key]):
-                setattr(owner, name, str(path.resolve()))
-            elif home.endswith(".py"):
-                setattr(owner, name, f"{path.resolve()}:{member}")
-        return config
+        return with_absolute_paths(replace(self, out=None, overwrite=False), self._files())
 
     def _files(self) -> dict[str, Path]:
         settings, files = changed(self), {}
@@ -240,12 +220,7 @@ class ParetoConfig:
             files = dict(zip(("data", "test_data"), self.source.files(), strict=False))
         for key in settings.keys() & {"schema", "weights"}:
             files[key] = Path(settings[key]).expanduser()
-        for key in ("model", "loss", "privacy.oracle", "error.oracle"):
-            if is_spec(spec := settings.get(key, "")):
-                if (path := source_file(spec)) is None:
-                    raise InputError(f"cannot find the code of {spec}, from {Path.cwd()}.")
-                files[key] = path
-        return files
+        return files | code_files(self, ("model", "loss", "privacy.oracle", "error.oracle"))
 
     def _check_use(self) -> None:
         for key in changed(self):

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from flowdro.base.watching import Watcher
 from flowdro.jobs.pareto.config import ParetoConfig
-from flowdro.jobs.pareto.page import summarise
 from flowdro.runs.folder import RunFolder, claim, default_path
-from flowdro.runs.summary import Summary
+from flowdro.runs.summary import Summary, summarise
 
 
 def pareto(config: ParetoConfig, watcher: Watcher) -> Summary:

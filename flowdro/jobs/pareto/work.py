@@ -14,7 +14,6 @@ from flowdro.base.watching import Watcher, Watchers
 from flowdro.jobs.pareto import findings
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.ledger import Ledger
-from flowdro.jobs.pareto.page import write_report
 from flowdro.jobs.pareto.study import Study
 from flowdro.jobs.pareto.tracking import FrontTracker
 from flowdro.jobs.pareto.verdict import Verdict, judge
@@ -24,6 +23,7 @@ from flowdro.pareto.searches.base import Search
 from flowdro.runs.figures import fronts
 from flowdro.runs.figures.canvas import render
 from flowdro.runs.folder import RunFolder
+from flowdro.runs.report import write_report
 
 
 def work(config: ParetoConfig, run: RunFolder, watcher: Watcher) -> None:

@@ -19,7 +19,7 @@ from harness import hardware, preset, verdict
 from flowdro.api.worst import Origin, WorstCase
 from flowdro.evaluation.arena import Arena
 from flowdro.evaluation.baselines import run_pgd
-from flowdro.evaluation.comparison import compare, tabulate
+from flowdro.evaluation.comparison import compare, rivals_distance, tabulate
 from flowdro.evaluation.outcome import Outcome
 from flowdro.jobs.attack.subject import prepare
 from flowdro.training.batches import drawn
@@ -94,7 +94,7 @@ def measure(name: str, samples: int, keep: Path | None) -> dict[str, pd.DataFram
         worst = WorstCase(flow, Origin(subject.schema, Budget(radius), objective, subject.loss))
         arena.measure(lambda rows, x, y: worst(x, y))  # noqa: B023 (warms the caches)
         outcomes = compare(arena, worst, radius, folder)
-        outcomes["ceiling"] = ceiling(arena, outcomes["flow"].w2)
+        outcomes["ceiling"] = ceiling(arena, rivals_distance(outcomes["flow"].w2, radius))
         table = tabulate(outcomes, objective, radius).set_index("method")
         tables[objective] = table.assign(error=1 - table["accuracy"])
 

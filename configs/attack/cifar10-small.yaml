@@ -9,6 +9,8 @@ pretrain:
   flip: true
 flow:
   field: unet
+  # At so small a radius the field can pay for few mistakes, and a switch would shut on them all.
+  gated: false
   solver: euler
   steps: 1000
   batch_size: 64

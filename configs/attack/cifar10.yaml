@@ -11,6 +11,8 @@ pretrain:
 flow:
   field: unet
   width: 64
+  # At so small a radius the field can pay for few mistakes, and a switch would shut on them all.
+  gated: false
   solver: midpoint
   epochs: 40
   batch_size: 256

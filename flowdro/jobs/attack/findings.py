@@ -128,6 +128,8 @@ def _on_distances(trial: Trial) -> Iterator[str]:
             f"At radius {radius:g} the flow, calibrated on validation data, moves the test data "
             f"by {figure(flow)}. The other methods {rivals}."
         )
+        if wanted != flow and trial.worst._flow.gate != "none":
+            yield "The flow's gate may have shut. Try more flow.steps, or --flow.gated false."
     for method, outcome in trial.outcomes.items():
         if method not in ("clean", "flow") and abs(outcome.w2 - wanted) > 0.01 * wanted:
             spent = outcome.wrong is not None and bool(outcome.wrong.all())

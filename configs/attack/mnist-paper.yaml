@@ -1,4 +1,5 @@
 # The paper's MNIST flow: three unconditioned blocks in a 16-dimensional latent space.
+# It leaves the training open. LeNet's plain loss is too flat to start on, so that is annealed.
 data: mnist
 model: lenet
 radius: 2
@@ -15,8 +16,6 @@ flow:
   gated: false
   conditioned: false
   substeps: 3
-  epochs: 2
-  batch_size: 500
+  steps: 1200
+  batch_size: 64
   lr: 0.001
-  lr_decay: false
-  anneal: false

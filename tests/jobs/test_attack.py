@@ -107,6 +107,11 @@ def test_a_diverging_run_reports_no_result(cli, quick, tmp_path):
     assert not (tmp_path / "run" / "results.csv").exists()
 
 
+def test_a_flow_that_was_merely_scaled_to_its_radius_is_pointed_out(attack):
+    run = attack("--flow.lr", 1e-5, "--evaluation.methods=[]")
+    assert "training missed the distance" in (run / "report.html").read_text()
+
+
 def test_a_model_is_trained_once_for_each_recipe(cli, quick, tmp_path, monkeypatch):
     def trains(*flags):
         answer = cli("attack", *quick, "--radius=0", "--pretrain.epochs=1", *flags)

@@ -122,6 +122,11 @@ def _on_model(config: AttackConfig, subject: Subject, trial: Trial) -> Iterator[
 def _on_distances(trial: Trial) -> Iterator[str]:
     radius, flow = trial.worst.radius, trial.outcomes["flow"].w2
     wanted = rivals_distance(flow, radius)
+    if not 0.5 < (stretch := trial.worst._flow.stretch.item()) < 2:
+        yield (
+            f"At radius {radius:g} the flow's training missed the distance, and calibration scaled "
+            f"its moves by {stretch:.3g}. Its row understates a flow: raise flow.steps."
+        )
     if radius and abs(flow / radius - 1) > 0.05:
         rivals = "match that" if wanted == flow else "were given the whole radius"
         yield (

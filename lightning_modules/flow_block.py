@@ -43,7 +43,7 @@ class FlowBlock(Learner):
         self.flow, self.index, self.constraint = flow, index, constraint
         self.target, self.objective = target, objective
         flow.requires_grad_(False)
-        flow.blocks[index].requires_grad_(True)
+        flow.block(index).requires_grad_(True)
 
     @classmethod
     def against(
@@ -74,7 +74,7 @@ class FlowBlock(Learner):
         return self.flow(x, y)
 
     def trainable(self) -> Iterable[nn.Parameter]:
-        return self.flow.blocks[self.index].parameters()
+        return self.flow.block(self.index).parameters()
 
     def on_fit_start(self) -> None:
         self.target.model.to(self.device)

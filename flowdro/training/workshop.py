@@ -33,6 +33,13 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
+def device_name(device: torch.device) -> str:
+    """The device as a run records it."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+
+
 @dataclass(frozen=True)
 class Workshop:
     """Where fits take place. Without a `folder` they write nothing, and cannot resume."""

@@ -1,25 +1,20 @@
 """Choosing what an attack's figures show, and captioning them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from flowdro.base.files import atomic_path
 from flowdro.jobs.attack.findings import Trial, unit
 from flowdro.jobs.attack.subject import Subject
 from flowdro.runs.figures import breakdowns, paths, results
-from flowdro.runs.figures.canvas import render, short
+from flowdro.runs.figures.canvas import Exhibit, save_all, short
 from flowdro.runs.figures.galleries import Row, gallery
 from flowdro.transport.losses import ClassLoss
-
-# (file name, caption, the function that draws it)
-Exhibit = tuple[str, str, Callable[[], Figure]]
 
 _COLUMNS, _FOLLOWED, _MAPPED, _MOST_FRAMES = 8, 16, 400, 10
 
@@ -27,12 +22,7 @@ _COLUMNS, _FOLLOWED, _MAPPED, _MOST_FRAMES = 8, 16, 400, 10
 @torch.no_grad()
 def draw_all(subject: Subject, trial: Trial, table: pd.DataFrame, folder: Path) -> dict[str, str]:
     """Draw every figure that suits the data, and return their captions by name."""
-    captions = {}
-    for name, caption, draw in _Exhibition(subject, trial).exhibits(table):
-        with atomic_path(folder / f"{name}.png") as partial_path:
-            partial_path.write_bytes(render(draw))
-        captions[name] = caption
-    return captions
+    return save_all(_Exhibition(subject, trial).exhibits(table), folder)
 
 
 class _Exhibition:

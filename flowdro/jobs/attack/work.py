@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pandas as pd
-import torch
 
 from flowdro.api.worst import OWN_LOSS, Origin, WorstCase
 from flowdro.base.files import write_text
@@ -21,7 +20,7 @@ from flowdro.runs.folder import RunFolder
 from flowdro.runs.report import write_report
 from flowdro.runs.tracking import Tracker
 from flowdro.training.flows import fit_flow
-from flowdro.training.workshop import Workshop, choose_device
+from flowdro.training.workshop import Workshop, choose_device, device_name
 from flowdro.transport.config import Budget
 
 
@@ -38,7 +37,7 @@ def work(config: AttackConfig, run: RunFolder, watcher: Watcher) -> None:
 
         watcher.begin("report")
         run.update(
-            device=_device_name(workshop.device),
+            device=device_name(workshop.device),
             seconds=subject.seconds | {trial.name: trial.train_seconds for trial in trials},
             flows={f"flows/{trial.name}.safetensors": trial.worst.radius for trial in trials},
             headline=findings.headline(trials[-1]),
@@ -69,9 +68,3 @@ def _trial(
     table = tabulate(outcomes, config.objective, radius)
     table["train_seconds"] = table["method"].str.startswith("flow") * seconds
     return findings.Trial(name, worst, outcomes, table, seconds)
-
-
-def _device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type

@@ -8,7 +8,7 @@ from itertools import chain
 import pandas as pd
 
 from flowdro.base.errors import RunError
-from flowdro.base.files import atomic_path, write_text
+from flowdro.base.files import write_text
 from flowdro.base.text import as_text
 from flowdro.base.watching import Watcher, Watchers
 from flowdro.jobs.pareto import findings
@@ -21,7 +21,7 @@ from flowdro.jobs.settings import as_plain
 from flowdro.pareto.front import Front
 from flowdro.pareto.searches.base import Search
 from flowdro.runs.figures import fronts
-from flowdro.runs.figures.canvas import render
+from flowdro.runs.figures.canvas import Exhibit, save_all
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.report import write_report
 
@@ -89,22 +89,21 @@ def _record(verdict: Verdict, run: RunFolder, budget: int) -> None:
 def _draw(verdict: Verdict, table: pd.DataFrame, run: RunFolder) -> dict[str, str]:
     """Draw the figures, and return their captions by name."""
     subject, config = verdict.study.subject, verdict.study.config
-    exhibits = {
-        "front": (
+    exhibits: list[Exhibit] = [
+        (
+            "front",
             f"The trials on {subject.searched_on}, and their front measured again on "
             f"{subject.reported_on}, ± one standard deviation. Trials far from it are not shown.",
             partial(fronts.front, table, verdict.baselines, config.privacy.max_epsilon),
         ),
-        "hypervolume": (
+        (
+            "hypervolume",
             "The hypervolume on log ε after each trial. It uses the search's own errors, which "
             "are optimistic. A curve that still rises calls for a larger --budget.",
             partial(fronts.progress, table),
         ),
-    }
+    ]
     if config.max_seconds is not None:
         caption = "The trials that no other beats in ε, error and running time together."
-        exhibits["seconds"] = caption, partial(fronts.by_seconds, table)
-    for name, (_, draw) in exhibits.items():
-        with atomic_path(run.path / "figures" / f"{name}.png") as path:
-            path.write_bytes(render(draw))
-    return {name: caption for name, (caption, _) in exhibits.items()}
+        exhibits.append(("seconds", caption, partial(fronts.by_seconds, table)))
+    return save_all(exhibits, run.path / "figures")

@@ -2,10 +2,16 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+
+from flowdro.base.files import atomic_path
+
+# (file name, caption, the function that draws it)
+Exhibit = tuple[str, str, Callable[[], Figure]]
 
 GREY, RED = "#7b8794", "#c62f2f"
 METHOD_COLOURS = {
@@ -36,6 +42,16 @@ def render(draw: Callable[[], Figure]) -> bytes:
         png = io.BytesIO()
         draw().savefig(png, format="png", dpi=130)
     return png.getvalue()
+
+
+def save_all(exhibits: Iterable[Exhibit], folder: Path) -> dict[str, str]:
+    """Write each exhibit's PNG atomically, and return the captions by name."""
+    captions = {}
+    for name, caption, draw in exhibits:
+        with atomic_path(folder / f"{name}.png") as partial:
+            partial.write_bytes(render(draw))
+        captions[name] = caption
+    return captions
 
 
 def sheet(width: float, height: float) -> Figure:

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from flowdro.base.imports import is_spec
@@ -27,7 +26,7 @@ from flowdro.privacy.metrics import METRICS
 from flowdro.privacy.networks import linear_stack
 from flowdro.privacy.preprocessing import Feature
 from flowdro.privacy.tasks.training import TrainingTask
-from flowdro.training.workshop import choose_device
+from flowdro.training.workshop import choose_device, device_name
 
 _METRIC_NAMES = {"error": "error rate", "balanced": "balanced error", "auc": "1 − AUC"}
 
@@ -50,14 +49,13 @@ def prepare(config: ParetoConfig) -> Subject:
         order=privacy.order,
         device=device,
     )
-    threads = f"{device.type}, {torch.get_num_threads()} threads"
     return Subject(
         task,
         _default_axes(len(splits.train)),
         _METRIC_NAMES[config.error.metric],
         searched_on=f"{len(splits.val):,} validation samples",
         reported_on=f"{len(splits.test):,} test samples",
-        device=torch.cuda.get_device_name(device) if device.type == "cuda" else threads,
+        device=device_name(device),
         warnings=accounting.delta_warnings(privacy.delta, len(splits.train)),
         caveats=list(_caveats(config, splits)),
         notes=[] if config.is_built_in else splits.notes,

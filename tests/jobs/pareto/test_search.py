@@ -139,7 +139,9 @@ def test_only_secret_noise_differs_between_two_searches_with_one_seed():
             build_config(ParetoConfig, {"algorithm": "svt", "privacy": {"secret_noise": secret}})
         )
         trial = flowdro.pareto_search(study.problem.space.axes, search="random").ask()
-        assert (study.remeasure(trial) != study.remeasure(trial)) == secret
+        # An error takes few values, so two secret measurements may well agree; forty will not.
+        found = {tuple(study.remeasure(trial).values()) for _ in range(40)}
+        assert (len(found) > 1) == secret
 
 
 @pytest.mark.parametrize("name", presets("pareto"))

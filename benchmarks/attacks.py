@@ -21,7 +21,7 @@ from flowdro.evaluation.arena import Arena
 from flowdro.evaluation.baselines import run_pgd
 from flowdro.evaluation.comparison import compare, rivals_distance, tabulate
 from flowdro.evaluation.outcome import Outcome
-from flowdro.jobs.attack.subject import prepare
+from flowdro.jobs.attack.work import prepare
 from flowdro.training.batches import drawn
 from flowdro.training.flows import fit_flow
 from flowdro.training.workshop import Workshop, choose_device

@@ -19,7 +19,7 @@ from harness import hardware, preset, verdict
 
 import flowdro
 from flowdro.base.watching import Watcher
-from flowdro.jobs.attack.subject import prepare
+from flowdro.jobs.attack.work import prepare
 from flowdro.models.networks import lenet
 from flowdro.training.batches import drawn
 from flowdro.training.flows import Problem, fit_flow

@@ -1,51 +1,50 @@
 """The `flowdro` command: it parses its arguments, calls a job, and prints."""
 
-import importlib
 import json
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from typing import Any, get_origin
 
+from flowdro.base import stopping
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, RunError
+from flowdro.jobs.catalogue import JOBS, load
 
 
 @dataclass(frozen=True)
 class Command:
-    """A job, named as `module:name` under `flowdro.jobs` so that only the one in use is imported.
+    """Its parts are named as `module:name` under `flowdro.jobs`, and imported only when used.
 
     Attributes:
         config: Its config dataclass.
-        job: Its function of (config, watcher), which returns a `Summary`.
+        action: Its function of (config, watcher), which returns a `Summary`. By default, that of
+            running the job of its name.
         preset: What it runs when given neither --config nor --data.
         positional: The key that takes the arguments that have no flag.
     """
 
     purpose: str
     config: str
-    job: str
+    action: str | None = None
     preset: str | None = None
     positional: str | None = None
 
 
 COMMANDS = {
-    "attack": Command(
-        "learn the worst distribution within a W2 radius of the data",
-        "attack.config:AttackConfig",
-        "attack.job:attack",
-        preset="digits",
-    ),
+    **{
+        name: Command(job.purpose, f"{name}.config:{job.config}", preset=job.preset)
+        for name, job in JOBS.items()
+    },
     "apply": Command(
-        "move new data with a learned flow", "apply:ApplyConfig", "apply:apply", positional="run"
-    ),
-    "pareto": Command(
-        "find the hyperparameters with the least error at each level of privacy",
-        "pareto.config:ParetoConfig",
-        "pareto.job:pareto",
-        preset="svt",
+        "move new data with a learned flow or mechanism",
+        "apply:ApplyConfig",
+        "apply:apply",
+        positional="run",
     ),
     "release": Command(
         "train the private model that a search chose",
@@ -77,13 +76,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(metadata.version("flowdro"))
         else:
             check_choice("command", name, COMMANDS)
-            _run(name, rest)
+            with stopping.heeding(signal.SIGTERM):
+                _run(name, rest)
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, stopping.Stopped) as cause:
         print("Interrupted. The same command goes on from its last checkpoint.", file=sys.stderr)
-        return 130
+        return 130 if isinstance(cause, KeyboardInterrupt) else 143
     return 0
 
 
@@ -109,8 +109,9 @@ def _run(name: str, arguments: Sequence[str]) -> None:
 
     from flowdro.runs.terminal import ProgressBars, show
 
+    action = _load(command.action) if command.action else partial(_load("frame:run_job"), name)
     with ProgressBars() as bars:
-        summary = _load(command.job)(config, bars)
+        summary = action(config, bars)
     show(summary)
 
 
@@ -143,12 +144,11 @@ def _flags(arguments: Sequence[str], command: Command, keys: dict[str, Any]) -> 
 
 
 def _load(spec: str) -> Any:
-    module, name = spec.split(":")
-    return getattr(importlib.import_module(f"flowdro.jobs.{module}"), name)
+    return load(f"flowdro.jobs.{spec}")
 
 
 def _overview() -> str:
-    lines = [f"  {name:<10}{command.purpose}" for name, command in COMMANDS.items()]
+    lines = [f"  {name:<11}{command.purpose}" for name, command in COMMANDS.items()]
     usage = "usage: flowdro COMMAND [--config PRESET_OR_FILE] [--KEY VALUE ...]"
     return "\n".join([usage, "", *lines, "", "flowdro COMMAND --help lists a command's keys."])
 

@@ -16,6 +16,8 @@ class AutoEncoder(Learner):
     needs a generative one.
     """
 
+    uses_every_parameter = True
+
     def __init__(
         self,
         codec: Codec,

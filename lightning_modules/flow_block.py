@@ -42,6 +42,7 @@ class FlowBlock(Learner):
         super().__init__(metrics, flow.config.lr, decay=flow.config.lr_decay)
         self.flow, self.index, self.constraint = flow, index, constraint
         self.target, self.objective = target, objective
+        self.uses_every_parameter = flow.gate != "none"
         flow.requires_grad_(False)
         flow.block(index).requires_grad_(True)
 
@@ -99,7 +100,7 @@ class FlowBlock(Learner):
         gain = self.objective.gain(output, y, sharpness).mean()
         cost = flow.domain.cost(origin, moved).mean()
         loss = cost - gain / self.constraint.price
-        self.constraint.update(cost)
+        self.constraint.update(self.averaged(cost))
         self._record(x, y, moved, output)
         return loss
 
@@ -122,7 +123,7 @@ class FlowBlock(Learner):
             stakes = profit.abs().clamp(max=5 * self.constraint.distance**2)
             # The field learns mostly from the samples that it will move, and a little from all.
             attention = logit.sigmoid() + (0.02 if self.progress < _ANNEALING_SHARE else 0.006)
-            self.constraint.update(spent.lerp(cost, torch.sigmoid(4 * logit)).mean())
+            self.constraint.update(self.averaged(spent.lerp(cost, torch.sigmoid(4 * logit)).mean()))
             # The curves show the flow as it will be used, which takes another pass of the model.
             if self.global_step % 5 == 4 or self.global_step + 1 == self.total_steps:
                 used = flow.place(x, state, before.lerp(after, spread(openness(logit), after)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -20,6 +21,9 @@ class Learner(LightningModule):
         metrics: The names that `record` will be given.
     """
 
+    # If each step gives every trainable parameter a gradient, DDP need not look for the others.
+    uses_every_parameter = False
+
     def __init__(
         self, metrics: Iterable[str], lr: float, *, weight_decay: float = 0.0, decay: bool = True
     ) -> None:
@@ -27,6 +31,9 @@ class Learner(LightningModule):
         self.lr, self.weight_decay, self.decay = lr, weight_decay, decay
         # Looking for NaN on each update would wait for the device too.
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in metrics})
+        for metric in self.means.children():
+            # A fit may be stopped and saved between two readings.
+            cast(MeanMetric, metric).persistent(True)
         self.total_steps = 1
 
     @property
@@ -55,6 +62,10 @@ class Learner(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm=1.0)
+
+    def averaged(self, value: Tensor) -> Tensor:
+        """The mean over all ranks, for whatever learns from a batch other than by its gradient."""
+        return self.trainer.strategy.reduce(value.detach().clone(), reduce_op="mean")
 
     def record(self, **values: Tensor) -> None:
         """Add a batch's values to the running means, and log those when a reading is due."""

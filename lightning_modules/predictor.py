@@ -17,6 +17,8 @@ class Predictor(Learner):
         shift: Translate each image by up to this many pixels.
     """
 
+    uses_every_parameter = True
+
     def __init__(
         self,
         network: nn.Module,

@@ -40,3 +40,18 @@ class Watchers(Watcher):
     def end(self, stage: str) -> None:
         for watcher in self.watchers:
             watcher.end(stage)
+
+
+class Recording(Watcher):
+    """Keeps the readings, for a watcher that does not exist yet."""
+
+    def __init__(self) -> None:
+        self.readings: list[tuple[str, int, Mapping[str, float] | None]] = []
+
+    def advance(self, stage: str, step: int, readings: Mapping[str, float] | None = None) -> None:
+        self.readings.append((stage, step, readings))
+
+    def replay(self, watcher: Watcher) -> None:
+        """Pass on what was heard."""
+        for reading in self.readings:
+            watcher.advance(*reading)

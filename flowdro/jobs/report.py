@@ -1,30 +1,15 @@
 """`flowdro report`: a run's report again, or one page that compares several runs."""
 
-import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import make_writable
 from flowdro.base.watching import Watcher
+from flowdro.jobs.catalogue import JOBS
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.report import write_page, write_report
 from flowdro.runs.summary import Summary, summarise
-
-# For each job, the figure that overlays its runs' tables, as (module, function, caption).
-_OVERLAYS = {
-    "attack": (
-        "flowdro.runs.figures.results",
-        "by_distance",
-        "Each run's methods against distance. Only runs on the same data and loss compare.",
-    ),
-    "pareto": (
-        "flowdro.runs.figures.fronts",
-        "overlay",
-        "Each run's front, and its hypervolume. Only runs with one data set, metric, guarantee and "
-        "anti-ideal point compare.",
-    ),
-}
 
 
 @dataclass
@@ -65,14 +50,15 @@ def _compare(runs: dict[str, RunFolder], out: Path) -> Summary:
     job, *others = sorted({run.record["job"] for run in runs.values()})
     if others:
         raise InputError(f"runs of {job} and of {others[0]} do not compare. Report them apart.")
+    if job not in JOBS:
+        raise InputError(f"runs of {job} do not compare. Name the folders of their tasks instead.")
     rows = [{"run": name, **row} for name, run in runs.items() for row in summarise(run).rows]
     columns = {column: "" for row in rows for column in row}
     notes = [f"{name}: {run.record['headline']}" for name, run in runs.items()]
     headline = f"{len(runs)} runs of {job}, side by side."
     summary = Summary(headline, [columns | row for row in rows], notes, f"Report: {out}")
 
-    module, function, caption = _OVERLAYS[job]
     tables = {name: pd.read_csv(run.path / "results.csv") for name, run in runs.items()}
-    picture = render(lambda: getattr(importlib.import_module(module), function)(tables))
-    write_page(out, "flowdro report", summary, [(picture, caption)], glossary={})
+    picture = render(lambda: JOBS[job].draw(tables))
+    write_page(out, "flowdro report", summary, [(picture, JOBS[job].caption)], glossary={})
     return summary

@@ -100,8 +100,9 @@ def keys_of(kind: type) -> dict[str, Any]:
 
 
 def as_plain(config: Any) -> dict[str, Any]:
-    """A config as nested dicts and lists, for YAML."""
-    return json.loads(json.dumps(dataclasses.asdict(config)))
+    """A config as nested dicts and lists, for YAML, with its groups of keys last."""
+    plain = json.loads(json.dumps(dataclasses.asdict(config)))
+    return dict(sorted(plain.items(), key=lambda item: isinstance(item[1], dict)))
 
 
 def changed(config: Any) -> dict[str, Any]:

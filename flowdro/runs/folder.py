@@ -23,9 +23,12 @@ MEMBERS = (
     "curves.csv",
     "figures",
     "flows",
+    "mechanisms",
     "outcomes",
     "report.html",
     "results.csv",
+    "tasks",
+    "weights",
     "config.yaml",
 )
 
@@ -73,9 +76,8 @@ class RunFolder:
         self.record |= facts
         write_text(self.path / "run.json", json.dumps(self.record, indent=2) + "\n")
 
-    @contextmanager
-    def working(self, config: Mapping[str, Any]) -> Iterator[None]:
-        """Mark the run as under way, and afterwards as done, interrupted or failed.
+    def begin(self, config: Mapping[str, Any], status: str) -> None:
+        """Write the settings, and give the run this status.
 
         Only now is an overwritten run removed, so that bad input, found earlier, loses nothing.
         """
@@ -84,11 +86,16 @@ class RunFolder:
             self.update()
             for member in MEMBERS:
                 _remove(self.path / member)
-        for partial in list(self.path.rglob(f"{PARTIAL_PREFIX}*")):
-            _remove(partial)
         text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
         write_text(self.path / "config.yaml", text)
-        self.update(status="running", error=None, versions=_versions())
+        self.update(status=status, error=None, versions=_versions())
+
+    @contextmanager
+    def working(self, config: Mapping[str, Any]) -> Iterator[None]:
+        """Mark the run as under way, and afterwards as done, interrupted or failed."""
+        self.begin(config, "running")
+        for partial in list(self.path.rglob(f"{PARTIAL_PREFIX}*")):
+            _remove(partial)
         try:
             yield
         except BaseException as error:
@@ -102,20 +109,21 @@ class RunFolder:
 
 @contextmanager
 def claim(
-    path: Path, job: str, identity: Mapping[str, Any], *, overwrite: bool
+    path: Path, job: str, identity: Mapping[str, Any], *, overwrite: bool, wait: bool = False
 ) -> Iterator[RunFolder]:
     """Hold the folder for one run: a new one, or the same one again.
 
     Args:
         identity: Flat keys and JSON values for all that decides the results. Settings at their
             defaults are left out, so that a later release can add keys and still resume the run.
+        wait: Wait for another process that is working there, rather than refuse.
     """
     existed = path.exists()
     make_writable(path, "Choose another --out.")
     identity = json.loads(json.dumps(identity))
     with ExitStack() as stack:
         try:
-            stack.enter_context(lock(path / ".lock", wait=False))
+            stack.enter_context(lock(path / ".lock", wait=wait))
         except LockedError:
             raise InputError(
                 f"another process is working in {path}. Wait for it, or choose another --out."

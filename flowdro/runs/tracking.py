@@ -1,13 +1,16 @@
 """Live curves, figures and results in Weights & Biases, if the user asks for them."""
 
 import csv
+import os
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Self
 
+from flowdro.base import stopping
 from flowdro.base.watching import Watcher
 from flowdro.runs.folder import RunFolder
 
@@ -21,7 +24,9 @@ class WandbConfig:
         entity: Its user or team.
         group: A group for related runs.
         name: The run's name. By default, that of its folder.
-        mode: `offline` logs to the run folder, for `wandb sync`. By default, W&B's own setting.
+        mode: `offline` logs to files, for `wandb sync`. By default W&B's own setting, and offline
+            wherever the service cannot be reached.
+        extra: More entries for the W&B run's config.
     """
 
     project: str | None = None
@@ -29,6 +34,7 @@ class WandbConfig:
     group: str | None = None
     name: str | None = None
     mode: Literal["online", "offline"] | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 class Tracker(Watcher):
@@ -41,12 +47,13 @@ class Tracker(Watcher):
     def __init__(self, config: WandbConfig, run: RunFolder, settings: Mapping[str, Any]) -> None:
         self.config, self.run, self.settings = config, run, settings
         self.session: Any = None
-        self.stages: set[str] = set()
+        self.axes: set[str] = set()
+        self.on_timeline = False
 
     def __enter__(self) -> Self:
         if self.config.project is not None:
             self.run.update(wandb_id=self.run.record.get("wandb_id") or uuid.uuid4().hex[:16])
-            with self._tolerant():
+            with self._tolerant(), stopping.shielded():
                 self.session = self._start()
         return self
 
@@ -55,37 +62,84 @@ class Tracker(Watcher):
             with self._tolerant():
                 self.session.finish(exit_code=int(kind is not None))
 
+    @contextmanager
+    def timeline(self) -> Iterator[None]:
+        """Also log the stages in this block end to end as `train/*`, a name that all runs share."""
+        self.on_timeline = True
+        try:
+            yield
+        finally:
+            self.on_timeline = False
+
+    def begin(self, stage: str, total: int | None = None) -> None:
+        # A resumed run skips its finished stages, so their lengths are kept in its record.
+        if self.on_timeline and total and self.config.project is not None:
+            self.run.update(steps=self.run.record.get("steps", {}) | {stage: total})
+
     def advance(self, stage: str, step: int, readings: Mapping[str, float] | None = None) -> None:
-        if self.session is None or not readings:
+        # A scheduler's signal leaves only seconds, which the checkpoint needs more.
+        if self.session is None or not readings or stopping.received():
             return
+        steps, lengths = {stage: step}, self.run.record.get("steps", {})
+        if self.on_timeline and stage in lengths:
+            steps["train"] = step + sum([*lengths.values()][: [*lengths].index(stage)])
         with self._tolerant():
-            if stage not in self.stages:
-                self.stages.add(stage)
-                self.session.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
-            values = {**readings, "step": step}
-            self.session.log({f"{stage}/{name}": value for name, value in values.items()})
+            row: dict[str, float] = {}
+            for axis, position in steps.items():
+                if axis not in self.axes:
+                    self.axes.add(axis)
+                    self.session.define_metric(f"{axis}/*", step_metric=f"{axis}/step")
+                values = {**readings, "step": position}
+                row |= {f"{axis}/{name}": value for name, value in values.items()}
+            self.session.log(row)
+
+    def log(self, build: Callable[[Any], Mapping[str, Any]]) -> None:
+        """Log what `build` makes, given the `wandb` module."""
+        if self.session is not None:
+            with self._tolerant():
+                import wandb
+
+                self.session.log(build(wandb))
 
     def publish(self, figures: Mapping[str, float] | None = None) -> None:
         """Log the run's result table and pictures, and some `figures` for W&B's table of runs."""
-        if self.session is None:
-            return
-        with self._tolerant():
-            import wandb
 
+        def results(wandb: Any) -> dict[str, Any]:
             with (self.run.path / "results.csv").open(encoding="utf-8", newline="") as file:
                 columns, *rows = csv.reader(file)
-            table = wandb.Table(columns=[*columns], data=[[*map(_typed, row)] for row in rows])
+            cells = zip(*map(_typed, zip(*rows, strict=True)), strict=True)
             pictures = {
                 f"figures/{name}": wandb.Image(
                     str(self.run.path / "figures" / f"{name}.png"), caption=caption
                 )
                 for name, caption in self.run.record["figures"].items()
             }
-            self.session.log({"results": table, **pictures, **(figures or {})})
+            table = wandb.Table(columns=[*columns], data=[*map(list, cells)])
+            return {"results": table, **pictures, **(figures or {})}
+
+        self.log(results)
 
     def _start(self) -> Any:
         import wandb
 
+        from flowdro.runs.reachability import answers
+
+        mode = self.config.mode or os.environ.get("WANDB_MODE") or wandb.setup().settings.mode
+        if mode in ("offline", "disabled", "dryrun"):
+            return self._open(wandb, mode)
+        url = os.environ.get("WANDB_BASE_URL") or wandb.setup().settings.base_url
+        trouble = f"{url} cannot be reached"
+        if answers(url):
+            try:
+                return self._open(wandb, mode)
+            except wandb.Error as error:
+                trouble = str(error).rstrip(".")
+        _warn(f"W&B logs offline, to be sent later with `wandb sync`, because: {trouble}.")
+        return self._open(wandb, "offline")
+
+    def _open(self, wandb: Any, mode: str) -> Any:
+        folder = Path(os.environ.get("WANDB_DIR") or self.run.path)
+        folder.mkdir(parents=True, exist_ok=True)
         return wandb.init(
             project=self.config.project,
             entity=self.config.entity,
@@ -94,11 +148,13 @@ class Tracker(Watcher):
             job_type=self.run.record["job"],
             id=self.run.record["wandb_id"],
             resume="allow",
-            mode=self.config.mode,
-            dir=self.run.path,
-            config=dict(self.settings),
+            mode=mode,
+            dir=folder,
+            config={**self.settings, **self.config.extra},
             reinit="create_new",
-            settings=wandb.Settings(console="off", quiet=True, login_timeout=30),
+            settings=wandb.Settings(
+                console="off", quiet=True, login_timeout=30, init_timeout=60, finish_timeout=90
+            ),
         )
 
     @contextmanager
@@ -107,11 +163,18 @@ class Tracker(Watcher):
             yield
         except Exception as error:
             self.session = None
-            print(f"warning: W&B failed, and the run goes on without it: {error}", file=sys.stderr)
+            _warn(f"W&B failed, and the run goes on without it: {error}")
 
 
-def _typed(cell: str) -> float | str | None:
+def _warn(message: str) -> None:
+    if key := os.environ.get("WANDB_API_KEY"):
+        message = message.replace(key, "<key>")
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _typed(column: Sequence[str]) -> Sequence[float | str | None]:
+    """Numbers or else text, since a column of a W&B table has one type."""
     try:
-        return float(cell)
+        return [float(cell) if cell else None for cell in column]
     except ValueError:
-        return cell or None
+        return [cell or None for cell in column]

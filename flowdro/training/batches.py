@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from flowdro.base.errors import InputError
 from flowdro.datamodules.samples import Samples
 
 # No batch made here holds more values than this, so that large images fit in memory.
@@ -36,6 +37,16 @@ class Batches:
         self.source, self.steps, self.seed = source, steps, seed
         self.batch_size = min(batch_size, len(source))
         self.position = 0
+        self.part = slice(None)
+
+    def share(self, rank: int, ranks: int) -> None:
+        """Give only this rank's equal part of each batch, so that no sample is seen twice."""
+        if not (size := self.batch_size // ranks):
+            raise InputError(
+                f"a batch of {self.batch_size} cannot be shared by {ranks} devices. "
+                "Raise the batch size, or use fewer."
+            )
+        self.part = slice(rank * size, (rank + 1) * size)
 
     def __len__(self) -> int:
         return self.steps
@@ -49,7 +60,8 @@ class Batches:
                 order = torch.randperm(len(self.source), generator=generator)
                 order = order.to(self.source.device)
             self.position += 1
-            yield self.source.batch(order[slot * self.batch_size : (slot + 1) * self.batch_size])
+            whole = order[slot * self.batch_size : (slot + 1) * self.batch_size]
+            yield self.source.batch(whole[self.part])
 
     def state_dict(self) -> dict[str, int]:
         """The position, for a checkpoint."""

@@ -8,11 +8,13 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from flowdro.base import stopping
 from flowdro.base.errors import InputError, RunError
 from flowdro.base.files import atomic_path
 from flowdro.base.watching import Watcher
 from flowdro.lightning_modules.learner import reading_due
 from flowdro.training.isolation import random_states, set_random_states
+from flowdro.training.team import Team
 
 FORMAT = 1
 
@@ -38,17 +40,18 @@ def check_readable(path: Path) -> None:
 
 
 class Supervisor(Callback):
-    """At each reading of the metrics: stops a diverged fit, tells the watcher, and may save.
+    """Tells the watcher of each reading, ends a diverged fit, and saves: at a reading once
+    `interval` seconds have passed, and after any step if a rank has been asked to stop."""
 
-    Saving only then means that no checkpoint holds NaN, or half of a running mean.
-    """
-
-    def __init__(self, stage: str, watcher: Watcher, path: Path | None, interval: float) -> None:
+    def __init__(
+        self, stage: str, watcher: Watcher, path: Path | None, interval: float, team: Team
+    ) -> None:
         self.stage, self.watcher, self.path, self.interval = stage, watcher, path, interval
+        self.team = team
         self.earlier_seconds = 0.0
         self.started = self.saved = time.perf_counter()
-        self.device = torch.device("cpu")
-        self.restored: dict[str, torch.Tensor] | None = None
+        # The states of each rank's generators, as last saved.
+        self.random: list[dict[str, torch.Tensor]] = []
 
     @property
     def seconds(self) -> float:
@@ -56,31 +59,42 @@ class Supervisor(Callback):
         return self.earlier_seconds + time.perf_counter() - self.started
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.device = module.device
-        if self.restored is not None:
-            set_random_states(self.restored, self.device)
+        # Lightning's handler would end the fit unsaved, and under DDP may hang it.
+        stopping.reclaim()
+        if self.team.rank < len(self.random):
+            set_random_states(self.random[self.team.rank], module.device)
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         step, total = trainer.global_step, trainer.max_steps
-        if not reading_due(step, total):
-            return
-        readings = trainer.callback_metrics
-        values = torch.stack([value.to(module.device) for value in readings.values()])
-        weights = torch.stack([parameter.detach().sum() for parameter in module.parameters()])
-        if not torch.cat([values, weights]).isfinite().all():
-            raise RunError(
-                f"the training of {self.stage} diverged by step {step}: its loss or weights are no "
-                "longer finite. Lower the learning rate; or, if the model is defined only on a "
-                "range, give that range as the bounds."
-            )
-        self.watcher.advance(self.stage, step, dict(zip(readings, values.tolist(), strict=True)))
-        if self.path and step < total and time.perf_counter() - self.saved >= self.interval:
+        reading = reading_due(step, total)
+        overdue = reading and time.perf_counter() - self.saved >= self.interval
+        stop, overdue = self.team.anyone(bool(stopping.received()), overdue)
+        readings = self._checked(trainer, module) if reading or stop else {}
+        if reading:
+            self.watcher.advance(self.stage, step, readings)
+        if self.path and step < total and (stop or overdue):
+            self.random = self.team.gather(random_states(module.device))
             self.watcher.checkpoint(self.stage)
             trainer.save_checkpoint(self.path, weights_only=False)
             self.saved = time.perf_counter()
+        if stop and step < total:
+            raise stopping.Stopped(f"{self.stage} stopped at step {step}")
+
+    def _checked(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
+        """The latest readings. No checkpoint ever holds NaN, because this comes before each."""
+        readings = trainer.callback_metrics
+        weights = [parameter.detach().sum() for parameter in module.parameters()]
+        values = torch.stack([value.to(module.device) for value in [*readings.values(), *weights]])
+        if not values.isfinite().all():
+            raise RunError(
+                f"the training of {self.stage} diverged by step {trainer.global_step}: its loss or "
+                "weights are no longer finite. Lower the learning rate; or, if the model is "
+                "defined only on a range, give that range as the bounds."
+            )
+        return dict(zip(readings, values.tolist(), strict=False))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "seconds": self.seconds, "random": random_states(self.device)}
+        return {"format": FORMAT, "seconds": self.seconds, "random": self.random}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.earlier_seconds, self.restored = state["seconds"], state["random"]
+        self.earlier_seconds, self.random = state["seconds"], state["random"]

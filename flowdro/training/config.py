@@ -12,12 +12,15 @@ class TrainerConfig:
 
     Attributes:
         accelerator: `auto` takes a GPU if there is one.
+        devices: How many GPUs, or CPU processes, share each batch with DDP. A sweep sets this
+            from its cluster's nodes and GPUs.
         precision: `bf16-mixed` is faster on recent GPUs, and slower on most CPUs.
         compile: Pass the networks through torch.compile while they train.
         checkpoint_seconds: The time between checkpoints, and so the most that a crash can lose.
     """
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    devices: int = 1
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
     compile: bool = False
     checkpoint_seconds: float = 15.0
@@ -25,6 +28,7 @@ class TrainerConfig:
     def check(self) -> None:
         """Refuse settings that cannot work."""
         check_choices(self, "trainer")
+        check_fields(check_positive, self, "trainer", ["devices"])
         check_fields(check_non_negative, self, "trainer", ["checkpoint_seconds"])
 
 

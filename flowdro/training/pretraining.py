@@ -100,7 +100,7 @@ def _cached(
     key = {"version": RECIPE_VERSION, "precision": workshop.config.precision, "data": provenance}
     text = json.dumps({**key, "recipe": recipe}, sort_keys=True, indent=2)
     folder = cache_dir() / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    if any(folder.glob("[!.]*.safetensors")):
+    if not workshop.team.leads or any(folder.glob("[!.]*.safetensors")):
         yield replace(workshop, folder=folder)
         return
     make_writable(folder, "Set FLOWDRO_CACHE to a folder that you can write to.")

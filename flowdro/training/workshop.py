@@ -1,23 +1,30 @@
 """Fitting a Lightning module: on the right device, watched, and resumable."""
 
+import hashlib
+import os
 import signal
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
-from flowdro.base.errors import InputError
+from flowdro.base import stopping
+from flowdro.base.errors import InputError, RunError
 from flowdro.base.watching import Watcher
 from flowdro.models.stored import load_tensors, save_tensors
 from flowdro.training.batches import Batches
 from flowdro.training.checkpoints import FORMAT, AtomicCheckpointIO, Supervisor, check_readable
 from flowdro.training.config import TrainerConfig
 from flowdro.training.isolation import contained, seeded
+from flowdro.training.team import Team, TeamEnvironment
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -48,6 +55,18 @@ class Workshop:
     config: TrainerConfig = field(default_factory=TrainerConfig)
     watcher: Watcher = field(default_factory=Watcher)
     folder: Path | None = None
+    team: Team = field(default_factory=Team)
+
+    def __post_init__(self) -> None:
+        if self.config.devices != self.team.size:
+            raise InputError(
+                "a library call trains on one device. For more, use the command line, or the "
+                "Lightning modules in a Trainer of your own."
+            )
+
+    def alone(self) -> Self:
+        """This workshop for a process that goes on without its team."""
+        return replace(self, config=replace(self.config, devices=1), team=Team())
 
     def fit(
         self,
@@ -68,30 +87,67 @@ class Workshop:
         Returns:
             The seconds that the training took, over all attempts.
         """
+        team = self.team
         checkpoint = self.folder and self.folder / f"{stage}.ckpt"
         result = self.folder and self.folder / f"{stage}.safetensors"
-        if result and result.exists():
-            weights, facts = load_tensors(result, "weights", FORMAT)
+        if result and team.share(result.exists):
+            weights, facts = team.share(lambda: load_tensors(result, "weights", FORMAT))
             trained.load_state_dict(weights)
             module.to(self.device)
             return facts["seconds"]
 
-        supervisor = Supervisor(stage, self.watcher, checkpoint, self.config.checkpoint_seconds)
+        interval = self.config.checkpoint_seconds
+        supervisor = Supervisor(stage, self.watcher, checkpoint, interval, team)
+        resuming = checkpoint is not None and team.share(checkpoint.exists)
+        batches.share(team.rank, team.size)
         self.watcher.begin(stage, len(batches))
-        with seeded(batches.seed, self.device), _compiled(hot if self.config.compile else []):
-            self._run(module, batches, supervisor)
-        seconds = supervisor.seconds
-        module.to(self.device)
-        if result and checkpoint:
-            self.watcher.checkpoint(stage)
-            save_tensors(result, trained.state_dict(), "weights", FORMAT, {"seconds": seconds})
-            checkpoint.unlink(missing_ok=True)
+        with (
+            stopping.deferred(),
+            seeded(batches.seed + 1_000_003 * team.rank, self.device),
+            _compiled(hot if self.config.compile else []),
+        ):
+            self._run(module, batches, supervisor, checkpoint if resuming else None)
+            module.to(self.device)
+            facts = {"seconds": supervisor.seconds} | self._reconciled(stage, module, trained)
+            if result and checkpoint and team.leads:
+                self.watcher.checkpoint(stage)
+                save_tensors(result, trained.state_dict(), "weights", FORMAT, facts)
+                checkpoint.unlink(missing_ok=True)
         self.watcher.end(stage)
-        return seconds
+        return facts["seconds"]
 
-    def _run(self, module: LightningModule, batches: Batches, supervisor: Supervisor) -> None:
-        checkpoint = supervisor.path if supervisor.path and supervisor.path.exists() else None
-        trainer = None
+    def _reconciled(
+        self, stage: str, module: LightningModule, trained: nn.Module
+    ) -> dict[str, Any]:
+        """Give every rank the leader's running statistics, and prove that their weights agree."""
+        if self.team.size == 1:
+            return {}
+        weights = hashlib.sha256()
+        for parameter in trained.parameters():
+            weights.update(parameter.detach().double().cpu().numpy().tobytes())
+        node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+        ranks = self.team.gather({"node": node, "weights": weights.hexdigest()})
+        if len({rank["weights"] for rank in ranks}) > 1:
+            raise RunError(
+                f"the ranks ended {stage} with different weights. Give them all the same kind of "
+                "device, and let the model change its parameters only through their gradients."
+            )
+        leaders = self.team.share(lambda: [buffer.cpu() for buffer in module.buffers()])
+        for buffer, value in zip(module.buffers(), leaders, strict=True):
+            buffer.copy_(value)
+        return {"ranks": ranks}
+
+    def _run(
+        self,
+        module: LightningModule,
+        batches: Batches,
+        supervisor: Supervisor,
+        checkpoint: Path | None,
+    ) -> None:
+        trainer, alone = None, self.team.size == 1
+        unused = not getattr(module, "uses_every_parameter", False)
+        # Lightning would otherwise take a SLURM allocation for a cluster of its own.
+        environment = LightningEnvironment() if alone else TeamEnvironment(self.team)
         if checkpoint:
             check_readable(checkpoint)
         try:
@@ -99,12 +155,14 @@ class Workshop:
                 trainer = Trainer(
                     accelerator=self.device.type,
                     devices=[self.device.index] if self.device.type == "cuda" else 1,
+                    num_nodes=self.team.size,
+                    strategy="auto" if alone else DDPStrategy(find_unused_parameters=unused),
+                    use_distributed_sampler=False,
                     precision=self.config.precision,
                     max_steps=len(batches),
                     limit_val_batches=0,
                     callbacks=[supervisor],
-                    # Lightning would otherwise take a SLURM allocation for a cluster of its own.
-                    plugins=[LightningEnvironment(), AtomicCheckpointIO()],
+                    plugins=[environment, AtomicCheckpointIO()],
                     inference_mode=False,
                     logger=False,
                     enable_checkpointing=False,

@@ -8,8 +8,9 @@ import yaml
 from flowdro import EncoderConfig, FlowConfig
 from flowdro.evaluation.comparison import METHODS
 from flowdro.evaluation.config import RIVALS
-from flowdro.jobs.attack.config import MODELS, TASK_OF_LOSS, AttackConfig
+from flowdro.jobs.attack.config import AttackConfig
 from flowdro.jobs.settings import build_config, presets, read_config
+from flowdro.jobs.subjects.config import MODELS, TASK_OF_LOSS
 from flowdro.models.autoencoders import CODECS
 from flowdro.models.networks import NETWORKS
 from flowdro.transport.fields import ACTIVATIONS, FIELDS

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from flowdro.jobs.attack.findings import Trial, unit
-from flowdro.jobs.attack.subject import Subject
+from flowdro.jobs.subjects.subject import Subject
 from flowdro.runs.figures import breakdowns, paths, results
 from flowdro.runs.figures.canvas import Exhibit, save_all, short
 from flowdro.runs.figures.galleries import Row, gallery

@@ -10,7 +10,7 @@ from flowdro.base.imports import is_spec
 from flowdro.evaluation.comparison import rivals_distance
 from flowdro.evaluation.outcome import Outcome
 from flowdro.jobs.attack.config import AttackConfig
-from flowdro.jobs.attack.subject import Subject
+from flowdro.jobs.subjects.subject import Subject
 from flowdro.runs.summary import figure
 from flowdro.training.batches import examples
 from flowdro.transport.probe import dead_share
@@ -60,10 +60,11 @@ def notes(config: AttackConfig, subject: Subject, trials: Sequence[Trial]) -> li
 
 
 def key_figures(trials: Sequence[Trial]) -> dict[str, float]:
-    """The strongest attack at each budget, as flat keys."""
+    """The strongest attack at each budget, and at the greatest under names that all runs share."""
+    groups = {f"worst/{trial.name}": trial for trial in trials} | {"worst": trials[-1]}
     return {
-        f"worst/{trial.name}/{name}": float(value)
-        for trial in trials
+        f"{group}/{name}": float(value)
+        for group, trial in groups.items()
         for name, value in trial.strongest().dropna().items()
         if name in ("w2", "risk", "accuracy", "rmse")
     }

@@ -1,6 +1,7 @@
 """The settings of a Pareto search, and all that can be checked before torch is imported."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -209,6 +210,11 @@ class ParetoConfig:
     def identity(self) -> dict[str, Any]:
         """All that decides the trials. Files count by their contents, so they may be moved."""
         return identity_of(self, self._files(), _INCIDENTAL)
+
+    def answered_by(self, record: Mapping[str, Any]) -> bool:
+        """Whether a finished search went far enough, and reports the levels asked for."""
+        levels = {level["limit"] for level in record["levels"]}
+        return record["budget"] >= self.budget and levels == set(self.privacy.levels)
 
     def anchored(self) -> Self:
         """The settings with absolute paths and no folder, to reproduce the run from anywhere."""

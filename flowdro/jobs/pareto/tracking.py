@@ -21,13 +21,8 @@ class FrontTracker(Tracker):
                 if level.get(name) is not None:
                     figures[f"best/epsilon-{level['limit']:g}/{name}"] = level[name]
         self.publish(figures)
-        if self.session is not None:
-            with self._tolerant():
-                import wandb
-
-                rows = [_row(level) for level in record["levels"]]
-                table = wandb.Table(columns=[*_LEVEL_COLUMNS, "settings"], data=rows)
-                self.session.log({"levels": table})
+        columns, rows = [*_LEVEL_COLUMNS, "settings"], [*map(_row, record["levels"])]
+        self.log(lambda wandb: {"levels": wandb.Table(columns=columns, data=rows)})
 
 
 def _row(level: dict[str, Any]) -> list[Any]:

@@ -1,7 +1,7 @@
-"""Preparing an attack: the data, the model and the space, all tried before any flow is trained."""
+"""The data, the model and the space, all tried before any flow is trained."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +10,20 @@ from torch import nn
 
 from flowdro.api.problems import aim, domain_of, space_for
 from flowdro.base.errors import InputError
-from flowdro.base.files import digest
 from flowdro.base.imports import is_spec, resolve
-from flowdro.datamodules.options import DataSource
 from flowdro.datamodules.samples import Samples
 from flowdro.datamodules.schema import Schema
 from flowdro.datamodules.sources import open_data
-from flowdro.jobs.attack.config import AttackConfig
+from flowdro.jobs.subjects.config import SubjectConfig
 from flowdro.models.user import load_model
 from flowdro.models.wrappers import Encoded, Normalized, TensorOutput
-from flowdro.training.batches import drawn, examples
+from flowdro.training.batches import examples
+from flowdro.training.config import EncoderConfig
 from flowdro.training.flows import Problem
 from flowdro.training.isolation import seeded
 from flowdro.training.pretraining import pretrain_model
 from flowdro.training.workshop import Workshop
+from flowdro.transport.config import FlowConfig
 from flowdro.transport.domain import Domain
 from flowdro.transport.flow import check_field
 
@@ -45,19 +45,26 @@ class Subject:
         return names[index] if index < len(names) else str(index)
 
 
-def prepare(config: AttackConfig, workshop: Workshop) -> Subject:
+def load_subject(
+    config: SubjectConfig,
+    workshop: Workshop,
+    *,
+    objective: str,
+    flow: FlowConfig,
+    encoder: EncoderConfig,
+) -> Subject:
     """Read the data, load or pretrain the model and the encoder, and check them together."""
     workshop.watcher.begin("data")
     splits, device = open_data(config.source), workshop.device
     train, val, test = (part.to(device) for part in (splits.train, splits.val, splits.test))
     workshop.watcher.end("data")
-    schema, provenance, seconds = splits.schema, _provenance(config.source), {}
+    schema, provenance, seconds = splits.schema, config.provenance(), {}
 
     domain = _pixel_domain(config, schema) if config.normalized else domain_of(schema)
     domain.check(examples(train, 256)[0].cpu())
-    if config.encoder.kind == "none":
-        check_field(config.flow, schema.shape)
-    if config.objective == "error" and schema.classes is None:
+    if encoder.kind == "none":
+        check_field(flow, schema.shape)
+    if objective == "error" and schema.classes is None:
         raise InputError("the labels are quantities, with no classes to get wrong; use 'risk'.")
     loss = config.loss or ("cross-entropy" if schema.classes else "mse")
     function = _function(loss) if is_spec(loss) else loss
@@ -71,19 +78,15 @@ def prepare(config: AttackConfig, workshop: Workshop) -> Subject:
         model, seconds["model"] = pretrain_model(
             name, config.pretrain, train, schema, workshop, provenance
         )
-    target, goal = aim(model, function, config.objective, domain, [train, val, test], device)
-    space, spent = space_for(config.encoder, train, domain, workshop, provenance)
+    target, goal = aim(model, function, objective, domain, [train, val, test], device)
+    space, spent = space_for(encoder, train, domain, workshop, provenance)
     if spent:
         seconds["encoder"] = spent
     problem = Problem(target, goal, space, train, val)
-    for budget in config.budgets:
-        problem.check(budget)
-    # The figures show the first test samples, which must not be those of one class.
-    test = drawn(test, config.evaluation.samples)
     return Subject(problem, test, schema, loss, splits.notes, seconds)
 
 
-def _users_model(config: AttackConfig, schema: Schema) -> nn.Module:
+def _users_model(config: SubjectConfig, schema: Schema) -> nn.Module:
     weights = None if config.weights is None else Path(config.weights).expanduser()
     model = load_model(config.model, config.model_args, weights)
     if config.mean and config.std and not config.normalized:
@@ -105,7 +108,7 @@ def _suitable_model(schema: Schema) -> str:
     return "lenet" if math.prod(schema.shape) <= 1024 else "convnet"
 
 
-def _pixel_domain(config: AttackConfig, schema: Schema) -> Domain:
+def _pixel_domain(config: SubjectConfig, schema: Schema) -> Domain:
     """The domain of data that is (pixels − mean) / std, with distances counted in pixels."""
     shape = (-1,) + (1,) * (len(schema.shape) - 1)
     mean, std = (torch.tensor(values).view(shape) for values in (config.mean, config.std))
@@ -117,13 +120,3 @@ def _pixel_domain(config: AttackConfig, schema: Schema) -> Domain:
     bounds = config.bounds or ((0, 1) if len(schema.shape) > 1 else (-math.inf, math.inf))
     lower, upper = ((bound - mean) / std for bound in bounds)
     return Domain(schema.shape, center=-mean / std, scale=1 / std, lower=lower, upper=upper)
-
-
-def _provenance(source: DataSource) -> dict[str, Any]:
-    """All that decides the training data, for the key of the pretraining cache."""
-    if source.kind == "built-in":
-        draw = {"max_samples": source.max_samples, "seed": source.seed}
-        return {"data": source.data} | (draw if source.max_samples else {})
-    facts = asdict(replace(source, data="", test_data=None, data_dir=None, freeze=()))
-    name = source.data.rpartition(":")[2] if is_spec(source.data) else None
-    return facts | {"data": [digest(path) for path in source.files()], "name": name}

@@ -1,0 +1,58 @@
+"""Any job from its config to its summary. Torch is imported only if there is work to do."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flowdro.base.watching import Watcher
+from flowdro.jobs.catalogue import JOBS
+from flowdro.jobs.teaming import Ranks
+from flowdro.runs.folder import RunFolder, claim, default_path
+from flowdro.runs.summary import Summary, summarise
+
+
+def run_job(name: str, config: Any, watcher: Watcher, *, wait: bool = False) -> Summary:
+    """Check, prepare and run; or resume; or find the run done.
+
+    Args:
+        wait: Wait for another process that is working on the run, rather than refuse.
+    """
+    job = JOBS[name]
+    config.check()
+    identity = config.identity()
+    path = folder_for(name, config, identity)
+    with Ranks(name, config) as ranks:
+        if not ranks.leading:
+            ranks.follow()
+            return Summary("")
+        with claim(path, name, identity, overwrite=config.overwrite, wait=wait) as run:
+            footer = f"Report: {path / 'report.html'}"
+            if is_answered(config, run):
+                return summarise(run, f"{_already(run)} {footer}")
+            watcher.begin("starting")
+            work = job.work
+            watcher.end("starting")
+            if job.trains:
+                ranks.lead(run, watcher)
+            else:
+                work.work(config, run, watcher)
+            return summarise(run, footer)
+
+
+def folder_for(name: str, config: Any, identity: Mapping[str, Any]) -> Path:
+    """The run's `out`, or else the folder that these settings always get."""
+    if config.out is not None:
+        return Path(config.out).expanduser()
+    return default_path(name, Path(config.data or config.algorithm).name.split(".")[0], identity)
+
+
+def is_answered(config: Any, run: RunFolder) -> bool:
+    """Whether the run holds all that `config` asks for. A search can be asked for more."""
+    return run.done and (not hasattr(config, "answered_by") or config.answered_by(run.record))
+
+
+def _already(run: RunFolder) -> str:
+    if budget := run.record.get("budget"):
+        done = f"This search was done already, with a budget of {budget}"
+        return f"{done}; a larger --budget extends it."
+    return "This run was done already; --overwrite repeats it."

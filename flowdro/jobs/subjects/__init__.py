@@ -1,0 +1,1 @@
+"""What the jobs that train against a model share: its settings, its loading, their stages."""

@@ -1,17 +1,24 @@
-"""Loads a weights file into a model: all of it, or not at all."""
+"""A model's weights file, which is loaded whole or not at all."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from flowdro.base.errors import InputError
 from flowdro.models.checkpoints import read_tensors
+from flowdro.models.stored import save_tensors
 
-_REMEDY = "Check that --model and --model_args build the network that was saved."
+FORMAT = 1
+
+_REMEDY = (
+    "Check that --model and --model_args build the network that was saved. A built-in model also "
+    "needs the same data and pretrain.width."
+)
 # torch.compile and DataParallel add these at any depth. A model may call a part `module` itself.
 _WRAPPERS = ({"_orig_mod"}, {"_orig_mod", "module"})
 
@@ -51,6 +58,12 @@ def load_weights(model: nn.Module, path: Path) -> None:
     # Updating the model's own dict keeps the version marks by which modules read it.
     state.update({name: chosen[names[name]] for name in state})
     model.load_state_dict(state)
+
+
+def save_weights(model: nn.Module, path: Path, facts: Mapping[str, Any]) -> None:
+    """Write a safetensors file that `load_weights` and `model.load_state_dict` both take."""
+    state = {name: own for name, own in model.state_dict().items() if isinstance(own, Tensor)}
+    save_tensors(path, state, "model", FORMAT, facts)
 
 
 def _unwrapped(names: Iterable[str], wrappers: set[str]) -> dict[str, str]:

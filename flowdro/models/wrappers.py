@@ -127,3 +127,15 @@ class Encoded(nn.Module):
                 "Use torch operations on the numeric columns, without NumPy or .tolist()."
             )
         return self.model(encoded.to(x.device))
+
+
+def one_output(model: nn.Module) -> nn.Module:
+    """`model` with its prediction as its only output. What is no model is left to be refused."""
+    return TensorOutput(model) if isinstance(model, nn.Module) else model
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside any of these wrappers, whose weights have the names that its owner knows."""
+    while isinstance(model, Normalized | TensorOutput | Encoded):
+        model = model.model
+    return model

@@ -90,7 +90,7 @@ def test_a_config_saved_on_windows(printed, tmp_path, encoding):
         ("--objective worst", "'risk', 'error'"),
         ("--model lenet5", "Did you mean 'lenet'"),
         ("--model lenet", "at least 12×12"),
-        ("--weights net.pt", "is for your own model"),
+        ("--encode net.py:encode", "is for your own model"),
         ("--evaluation.methods pgd", "Did you mean 'pgd-l2'"),
         ("--data absent.npz --radius 1", "no file or folder absent.npz"),
     ],

@@ -50,7 +50,8 @@ class SubjectConfig:
         model: auto, mlp, lenet, convnet or vgg16, which are trained and cached; or your own
             factory or class, as file.py:name or package.module:name.
         model_args: Arguments for your own model.
-        weights: Your model's weights: a state dict, safetensors or a Lightning checkpoint.
+        weights: Your model's weights: a state dict, safetensors or a Lightning checkpoint. Or
+            those that `defend` saved for a built-in model, which is then not pretrained.
         mean: The mean, for each channel, that your model expects to have been subtracted.
         std: The standard deviation by which it expects its input to have been divided.
         normalized: The data has had mean and std applied already. Distances are still in pixels.
@@ -135,7 +136,8 @@ class SubjectConfig:
 
     def pretraining(self) -> dict[str, Any] | None:
         """What `prepare` would train, or None. Runs for which this is equal share that work."""
-        networks = {} if is_spec(self.model) else {self.model: asdict(self.pretrain)}
+        given = is_spec(self.model) or self.weights is not None
+        networks = {} if given else {self.model: asdict(self.pretrain)}
         if (encoder := getattr(self, "encoder", None)) and encoder.kind != "none":
             networks["encoder"] = asdict(encoder)
         shared = {"data": self.provenance(), "precision": self.trainer.precision}
@@ -153,7 +155,7 @@ class SubjectConfig:
                 raise InputError(f"name the model in {self.model}, as in {self.model}:build.")
             check_choice("model", self.model, MODELS)
             scaling = [] if self.normalized else ["mean", "std"]
-            for key in ("weights", "model_args", "encode", *scaling):
+            for key in ("model_args", "encode", *scaling):
                 if getattr(self, key):
                     raise InputError(f"--{key} is for your own model. Name it with --model.")
         if self.encode is not None and not is_spec(self.encode):

@@ -15,7 +15,10 @@ from flowdro.datamodules.samples import Samples
 from flowdro.datamodules.schema import Schema
 from flowdro.datamodules.sources import open_data
 from flowdro.jobs.subjects.config import SubjectConfig
+from flowdro.models.modes import frozen_names
+from flowdro.models.networks import build_network
 from flowdro.models.user import load_model
+from flowdro.models.weights import load_weights
 from flowdro.models.wrappers import Encoded, Normalized, TensorOutput
 from flowdro.training.batches import examples
 from flowdro.training.config import EncoderConfig
@@ -30,7 +33,10 @@ from flowdro.transport.flow import check_field
 
 @dataclass(frozen=True)
 class Subject:
-    """What is attacked. `seconds` is the time that its pretraining took, whenever that was."""
+    """What is attacked. `seconds` is the time that its pretraining took, whenever that was.
+
+    The target is frozen whole, so `frozen` names the parameters that came frozen.
+    """
 
     problem: Problem
     test: Samples
@@ -38,6 +44,7 @@ class Subject:
     loss: str
     notes: list[str]
     seconds: dict[str, float]
+    frozen: frozenset[str] = frozenset()
 
     def class_name(self, index: int) -> str:
         """The name of a class. A model may know more classes than its data shows."""
@@ -69,12 +76,17 @@ def load_subject(
     loss = config.loss or ("cross-entropy" if schema.classes else "mse")
     function = _function(loss) if is_spec(loss) else loss
 
+    name = _suitable_model(schema) if config.model == "auto" else config.model
     if is_spec(config.model):
         # A factory may draw random weights, and a resumed run must get the same ones.
         with seeded(config.pretrain.seed, device):
             model = _users_model(config, schema)
+    elif config.weights is not None:
+        with seeded(config.pretrain.seed, device):
+            x, y = (part.cpu() for part in examples(train, 2))
+            model = build_network(name, schema, x, y, config.pretrain.width)
+        load_weights(model, Path(config.weights).expanduser())
     else:
-        name = _suitable_model(schema) if config.model == "auto" else config.model
         model, seconds["model"] = pretrain_model(
             name, config.pretrain, train, schema, workshop, provenance
         )
@@ -83,7 +95,7 @@ def load_subject(
     if spent:
         seconds["encoder"] = spent
     problem = Problem(target, goal, space, train, val)
-    return Subject(problem, test, schema, loss, splits.notes, seconds)
+    return Subject(problem, test, schema, loss, splits.notes, seconds, frozen_names(model))
 
 
 def _users_model(config: SubjectConfig, schema: Schema) -> nn.Module:

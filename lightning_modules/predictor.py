@@ -38,11 +38,7 @@ class Predictor(Learner):
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         x, y = batch
-        if self.flip:
-            x = choose(torch.rand(len(x), device=x.device) < 0.5, x.flip(-1), x)
-        if self.shift:
-            x = _translated(x, self.shift)
-        values = self._measure(x, y)
+        values = self._measure(augmented(x, self.flip, self.shift), y)
         self.record(**values)
         return values["loss"].mean()
 
@@ -56,6 +52,13 @@ class Predictor(Learner):
             return {"loss": residual(output, y).square().mean(dim=1)}
         loss = F.cross_entropy(output, y, reduction="none")
         return {"loss": loss, "accuracy": (output.argmax(dim=1) == y).float()}
+
+
+def augmented(x: Tensor, flip: bool, shift: int) -> Tensor:
+    """The images, with half of them mirrored if `flip`, and each moved by up to `shift` pixels."""
+    if flip:
+        x = choose(torch.rand(len(x), device=x.device) < 0.5, x.flip(-1), x)
+    return _translated(x, shift) if shift else x
 
 
 def _translated(images: Tensor, most: int) -> Tensor:

@@ -3,26 +3,23 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import nn
 
-from flowdro.api.problems import aim, domain_of, space_for
+from flowdro.api.problems import aim, domain_of, schema_of, space_for
 from flowdro.api.worst import OWN_LOSS, Origin, WorstCase
 from flowdro.base.checks import check_choice, check_non_negative
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapt import MissingPart, as_samples, is_datamodule
 from flowdro.datamodules.partition import shuffled
 from flowdro.datamodules.samples import Samples
-from flowdro.datamodules.schema import Schema
-from flowdro.datamodules.splits import SplitDataModule
 from flowdro.evaluation.arena import Arena
 from flowdro.evaluation.comparison import compare, tabulate
 from flowdro.evaluation.config import RIVALS, EvaluationConfig
-from flowdro.models.wrappers import TensorOutput
+from flowdro.models.wrappers import one_output
 from flowdro.training.config import EncoderConfig, TrainerConfig
 from flowdro.training.flows import Problem, fit_flow
 from flowdro.training.isolation import isolated
@@ -74,16 +71,14 @@ def worst_case(
     budget.check(flow.blocks)
     check_choice("objective", objective, OBJECTIVES)
     check_non_negative(seed=seed)
-    if bounds is not None and not -math.inf <= bounds[0] < bounds[1]:
-        raise InputError(f"bounds are {tuple(bounds)}; give (least, greatest).")
 
     workshop = Workshop(choose_device(trainer.accelerator), trainer)
     with isolated(seed, workshop.device):
         train, val = (part.to(workshop.device) for part in _train_and_val(data, seed))
-        schema = _schema(data, train, bounds)
+        schema = schema_of(data, train, bounds)
         domain = domain_of(schema)
         target, goal = aim(
-            _one_output(model), loss, objective, domain, [train, val], workshop.device
+            one_output(model), loss, objective, domain, [train, val], workshop.device
         )
         space, _ = space_for(encoder, train, domain, workshop)
         problem = Problem(target, goal, space, train, val)
@@ -128,13 +123,9 @@ def evaluate(
     device = domain.scale.device
     with isolated(0, device):
         samples = as_samples(data, "test").to(device)
-        target, goal = aim(_one_output(model), loss, worst.objective, domain, [samples], device)
+        target, goal = aim(one_output(model), loss, worst.objective, domain, [samples], device)
         outcomes = compare(Arena(target, goal, samples, config), worst, worst.radius)
     return tabulate(outcomes, worst.objective, worst.radius)
-
-
-def _one_output(model: nn.Module) -> nn.Module:
-    return TensorOutput(model) if isinstance(model, nn.Module) else model
 
 
 def _train_and_val(data: Any, seed: int) -> tuple[Samples, Samples]:
@@ -148,10 +139,3 @@ def _train_and_val(data: Any, seed: int) -> tuple[Samples, Samples]:
         raise InputError("one sample is too few: some are held out to calibrate the radius.")
     order, held_out = shuffled(len(samples), seed), min(math.ceil(0.15 * len(samples)), 10_000)
     return samples.subset(order[held_out:]), samples.subset(order[:held_out])
-
-
-def _schema(data: Any, train: Samples, bounds: tuple[float, float] | None) -> Schema:
-    schema = Schema("array", tuple(train[0][0].shape))
-    if isinstance(data, SplitDataModule):
-        schema = (data.splits if hasattr(data, "splits") else data.read()).schema
-    return replace(schema, bounds=(float(bounds[0]), float(bounds[1]))) if bounds else schema

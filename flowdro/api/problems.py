@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import nn
 
+from flowdro.base.errors import InputError
 from flowdro.datamodules.samples import Samples
 from flowdro.datamodules.schema import Schema
+from flowdro.datamodules.splits import SplitDataModule
 from flowdro.training.batches import examples, fitting_batch_size, in_order
 from flowdro.training.config import EncoderConfig
 from flowdro.training.pretraining import Provenance, pretrain_codec
@@ -22,6 +26,18 @@ from flowdro.transport.target import Target
 
 # Enough to cover any set in memory, without reading the whole of a streamed one beforehand.
 _SCANNED_BATCHES = 64
+
+
+def schema_of(data: Any, train: Samples, bounds: tuple[float, float] | None) -> Schema:
+    """What is known of the data of a library call, whose training samples are `train`."""
+    schema = Schema("array", tuple(train[0][0].shape))
+    if isinstance(data, SplitDataModule):
+        schema = (data.splits if hasattr(data, "splits") else data.read()).schema
+    if bounds is None:
+        return schema
+    if not -math.inf <= bounds[0] < bounds[1]:
+        raise InputError(f"bounds are {tuple(bounds)}; give (least, greatest).")
+    return replace(schema, bounds=(float(bounds[0]), float(bounds[1])))
 
 
 def domain_of(schema: Schema) -> Domain:

@@ -35,15 +35,19 @@ class Target:
             RunError: If either is not finite. An attack that went on would stall, and the model
                 would look robust.
         """
-        with torch.enable_grad():
-            moved = self.domain.move(x, shift).requires_grad_()
-            output = self.output(moved)
-            (gradient,) = torch.autograd.grad(height(output).sum(), moved)
-        gradient = gradient.masked_fill(self.domain.frozen, 0) * self.domain.scale
-        if not (gradient.sum() + output.detach().sum()).isfinite():
+        output, gradient = self.unchecked_slope(x, shift, height)
+        if not (gradient.sum() + output.sum()).isfinite():
             raise RunError(
                 "the model's output or gradient is not finite on moved data, so no attack on it "
                 "can be trusted. If it is defined only on a range (a log or a square root, say), "
                 "give that range as the bounds."
             )
-        return output.detach(), gradient
+        return output, gradient
+
+    def unchecked_slope(self, x: Tensor, shift: Tensor, height: Height) -> tuple[Tensor, Tensor]:
+        """`slope` for a training step, which must not wait for the device."""
+        with torch.enable_grad():
+            moved = self.domain.move(x, shift).requires_grad_()
+            output = self.output(moved)
+            (gradient,) = torch.autograd.grad(height(output).sum(), moved)
+        return output.detach(), gradient.masked_fill(self.domain.frozen, 0) * self.domain.scale

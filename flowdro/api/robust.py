@@ -1,0 +1,72 @@
+"""Training a model against the worst distribution."""
+
+import copy
+from typing import Any, TypeVar
+
+from torch import nn
+
+from flowdro.api.problems import aim, domain_of, schema_of
+from flowdro.base.checks import check_choice, check_non_negative, check_positive
+from flowdro.datamodules.adapt import as_samples
+from flowdro.models.modes import frozen_names
+from flowdro.models.wrappers import one_output, unwrapped
+from flowdro.training.config import TrainerConfig
+from flowdro.training.defences import Regimen
+from flowdro.training.isolation import isolated
+from flowdro.training.workshop import Workshop, choose_device
+from flowdro.transport.config import DEFENCES, RobustConfig
+from flowdro.transport.losses import LossFunction
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def robust_fit(
+    model: Model,
+    data: Any,
+    *,
+    radius: float,
+    defence: str = "flow",
+    loss: str | LossFunction | None = None,
+    bounds: tuple[float, float] | None = None,
+    robust: RobustConfig | None = None,
+    trainer: TrainerConfig | None = None,
+    seed: int = 0,
+) -> Model:
+    """A copy of `model`, trained to minimise E[loss(model(T(X)), Y)] as T maximises it.
+
+    T is held to E‖T(X) − X‖² ≤ radius². The model is left as it was, no file is written, and no
+    global state changes. Judge the copy by a new attack, with `worst_case` and `evaluate`.
+
+    Args:
+        model: Maps a float32 batch to logits or real values. Its frozen parameters stay so.
+        data: A pair (x, y), a Dataset, a DataLoader, or a LightningDataModule's training part.
+        radius: The W₂ distance, in the units of the data.
+        defence: What to train against: `flow`, or the baselines `pgd`, `wrm` and `erm`.
+        loss: As for `worst_case`.
+        bounds: The least and greatest value of any coordinate, such as (0, 1) for pixels.
+        robust: The training's length and rate, and the opponent's effort.
+        trainer: The device, the precision, and whether to compile.
+        seed: Decides the order of the batches, the opponent's start and any dropout.
+
+    Returns:
+        The copy, in evaluation mode, with the device and the dtype of `model`.
+    """
+    robust, trainer = robust or RobustConfig(), trainer or TrainerConfig()
+    robust.check()
+    trainer.check()
+    check_positive(radius=radius)
+    check_choice("defence", defence, DEFENCES)
+    check_non_negative(seed=seed)
+
+    workshop = Workshop(choose_device(trainer.accelerator), trainer)
+    with isolated(seed, workshop.device):
+        train, wrapped = as_samples(data, "train").to(workshop.device), one_output(model)
+        domain = domain_of(schema_of(data, train, bounds))
+        target, _ = aim(wrapped, loss, "risk", domain, [train], workshop.device)
+        regimen = Regimen(target, frozen_names(wrapped), train, robust, seed)
+        regimen.check()
+        trained, _ = regimen.fit(defence, float(radius), workshop)
+        result = copy.deepcopy(model)
+        unwrapped(result).load_state_dict(unwrapped(trained).state_dict())
+    result.eval()
+    return result

@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from flowdro.api.attacks import evaluate, worst_case
     from flowdro.api.fronts import pareto_front, pareto_search
     from flowdro.api.private import private_fit
+    from flowdro.api.robust import robust_fit
     from flowdro.api.worst import WorstCase, load
     from flowdro.pareto.front import Front
     from flowdro.pareto.objectives import Objective
     from flowdro.pareto.oracles import error_oracle
     from flowdro.pareto.space import Categorical, Integer, Real
     from flowdro.training.config import EncoderConfig, TrainerConfig
-    from flowdro.transport.config import FlowConfig
+    from flowdro.transport.config import FlowConfig, RobustConfig
 
 __all__ = [
     "Categorical",
@@ -27,6 +28,7 @@ __all__ = [
     "Integer",
     "Objective",
     "Real",
+    "RobustConfig",
     "RunError",
     "TrainerConfig",
     "WorstCase",
@@ -38,6 +40,7 @@ __all__ = [
     "pareto_front",
     "pareto_search",
     "private_fit",
+    "robust_fit",
     "worst_case",
 ]
 
@@ -50,6 +53,7 @@ _HOMES = {
     "Integer": "flowdro.pareto.space",
     "Objective": "flowdro.pareto.objectives",
     "Real": "flowdro.pareto.space",
+    "RobustConfig": "flowdro.transport.config",
     "TrainerConfig": "flowdro.training.config",
     "WorstCase": "flowdro.api.worst",
     "epsilon": "flowdro.api.accounting",
@@ -60,6 +64,7 @@ _HOMES = {
     "pareto_front": "flowdro.api.fronts",
     "pareto_search": "flowdro.api.fronts",
     "private_fit": "flowdro.api.private",
+    "robust_fit": "flowdro.api.robust",
     "worst_case": "flowdro.api.attacks",
 }
 

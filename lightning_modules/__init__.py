@@ -2,6 +2,7 @@
 
 from flowdro.lightning_modules.autoencoder import AutoEncoder
 from flowdro.lightning_modules.flow_block import FlowBlock
+from flowdro.lightning_modules.minmax import MinMax
 from flowdro.lightning_modules.predictor import Predictor
 
-__all__ = ["AutoEncoder", "FlowBlock", "Predictor"]
+__all__ = ["AutoEncoder", "FlowBlock", "MinMax", "Predictor"]

@@ -24,9 +24,18 @@ _SHORTFALL = 0.8
 
 
 def compare(
-    arena: Arena, flow: Guide, radius: float | None, folder: Path | None = None
+    arena: Arena,
+    flow: Guide,
+    radius: float | None,
+    folder: Path | None = None,
+    *,
+    exact: bool = False,
 ) -> dict[str, Outcome]:
-    """The outcome of each method. With a `folder`, each is kept there and never run twice."""
+    """The outcome of each method. With a `folder`, each is kept there and never run twice.
+
+    Args:
+        exact: Give the other methods the radius itself, however far the flow moves the data.
+    """
 
     def once(method: str, run: Callable[[Arena], Outcome]) -> Outcome:
         path = folder and folder / f"{method}.safetensors"
@@ -43,7 +52,7 @@ def compare(
         "clean": once("clean", Arena.clean),
         "flow": once("flow", lambda staged: staged.measure(lambda rows, x, y: flow(x, y))),
     }
-    w2 = rivals_distance(outcomes["flow"].w2, radius)
+    w2 = radius if exact and radius else rivals_distance(outcomes["flow"].w2, radius)
     for method in arena.config.methods:
         if w2 == 0:
             outcomes[method] = outcomes["clean"]

@@ -1,0 +1,13 @@
+# scikit-learn's 8×8 digits: no download, and about a minute on a laptop.
+data: digits
+model: mlp
+radius: 0.6
+attack_radius: 0.35
+robust:
+  steps: 600
+  lr: 0.008
+flow:
+  width: 128
+  solver: euler
+  steps: 200
+  lr: 0.004

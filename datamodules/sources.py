@@ -11,7 +11,7 @@ from flowdro.datamodules.partition import capped
 from flowdro.datamodules.ranges import PIXELS, Range
 from flowdro.datamodules.splits import SplitDataModule, Splits
 from flowdro.datamodules.tables.reader import read_table
-from flowdro.datamodules.user_module import read_datamodule
+from flowdro.datamodules.user_module import prepare_datamodule, read_datamodule
 
 
 def open_data(source: DataSource) -> Splits:
@@ -26,11 +26,23 @@ def open_data(source: DataSource) -> Splits:
     return replace(splits, train=train, val=val, test=test)
 
 
-def _read_built_in(source: DataSource) -> Splits:
-    Range(*PIXELS).check(source.bounds, source.data)
+def fetch(source: DataSource) -> None:
+    """Download a built-in set if it is missing, or let the user's datamodule do the like."""
+    if source.kind == "built-in":
+        _built_in(source)
+    elif source.kind == "datamodule":
+        prepare_datamodule(source)
+
+
+def _built_in(source: DataSource) -> SplitDataModule:
     module: SplitDataModule = getattr(datamodules, BUILT_IN[source.data])(data_dir=source.data_dir)
     module.prepare_data()
-    splits = module.read()
+    return module
+
+
+def _read_built_in(source: DataSource) -> Splits:
+    Range(*PIXELS).check(source.bounds, source.data)
+    splits = _built_in(source).read()
     return replace(splits, schema=replace(splits.schema, bounds=source.bounds or PIXELS))
 
 

@@ -51,6 +51,13 @@ def read_datamodule(source: DataSource) -> Splits:
     return Splits(train, val, test, schema, notes + bound_notes + labels.notes)
 
 
+def prepare_datamodule(source: DataSource) -> None:
+    """Call the hook in which a datamodule downloads its data."""
+    module = _build(source)
+    with users_code(source.data, f"preparing {source.data}"), own_randomness():
+        getattr(module, "prepare_data", lambda: None)()
+
+
 def _build(source: DataSource) -> object:
     with own_randomness():
         module = resolve(source.data)

@@ -37,9 +37,32 @@ class Command:
 
 COMMANDS = {
     **{
-        name: Command(job.purpose, f"{name}.config:{job.config}", preset=job.preset)
+        name: Command(job.purpose, f"{name}.config:{job.config}", job.action, job.preset)
         for name, job in JOBS.items()
     },
+    "sweep": Command(
+        "run a grid of jobs, here or on SLURM, and merge their results",
+        "sweep.config:SweepConfig",
+        "sweep.launch:sweep",
+        preset="digits-radii",
+    ),
+    "status": Command(
+        "show the state of each task of a sweep or search",
+        "status:StatusConfig",
+        "status:status",
+        positional="run",
+    ),
+    "cancel": Command(
+        "end the jobs of a sweep or search",
+        "cancel:CancelConfig",
+        "cancel:cancel",
+        positional="run",
+    ),
+    "dashboard": Command(
+        "create a W&B workspace for what the jobs log",
+        "dashboard:DashboardConfig",
+        "dashboard:dashboard",
+    ),
     "apply": Command(
         "move new data with a learned flow or mechanism",
         "apply:ApplyConfig",

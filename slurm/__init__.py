@@ -1,1 +1,1 @@
-"""Reserved for the SLURM launcher; the name is part of the fixed layout."""
+"""Running any picklable calls as jobs, on SLURM or on this machine."""

@@ -3,7 +3,10 @@
 import contextlib
 import json
 import os
+import shutil
 import struct
+import subprocess
+import time
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
@@ -28,6 +31,14 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         torch.set_num_threads(1)
         os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # One test's urgent job would preempt another's, so they all go to one worker.
+    for item in items:
+        if "slurm" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("slurm"))
 
 
 def pytest_runtest_setup(item):
@@ -77,6 +88,35 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def slurm():
+    """Runs a SLURM command on the sandbox. No test ever submits to any other cluster."""
+
+    def run(*command):
+        done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=True)
+        return done.stdout.strip()
+
+    if not (os.environ.get("SLURM_CONF") and shutil.which("sbatch")):
+        pytest.skip("there is no SLURM sandbox; .ci/run starts one")
+    if "ClusterName=sandbox" not in Path(os.environ["SLURM_CONF"]).read_text().split():
+        pytest.skip("this SLURM is a real cluster, and the tests preempt and kill jobs")
+    return run
+
+
+@pytest.fixture(scope="session")
+def until():
+    """Waits for a condition, and returns its value. The limit only keeps a failure from hanging."""
+
+    def until(condition):
+        deadline = time.monotonic() + 240
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "it never came to pass"
+            time.sleep(0.1)
+        return value
+
+    return until
+
+
+@pytest.fixture(scope="session")
 def digits():
     """The embedded digits, as pairs (x, y) by the names `train`, `val` and `test`."""
     splits = DigitsDataModule().read()
@@ -123,6 +163,8 @@ class Logged:
     config: dict
     history: list
     axes: dict
+    group: str = ""
+    name: str = ""
 
 
 @pytest.fixture(scope="session")
@@ -136,7 +178,8 @@ def _logged(path):
     for record in _records(path.read_bytes()):
         kind = record.WhichOneof("record_type")
         if kind == "run":
-            logged.id = record.run.run_id
+            run = record.run
+            logged.id, logged.group, logged.name = run.run_id, run.run_group, run.display_name
             logged.config |= _items(record.run.config.update)
         elif kind == "history":
             logged.history.append(_items(record.history.item))

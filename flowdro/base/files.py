@@ -5,11 +5,14 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from flowdro.base.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
+
+_digests: ContextVar[dict[Path, str]] = ContextVar("digests")
 
 
 @contextmanager
@@ -47,13 +50,30 @@ def make_writable(folder: Path, remedy: str) -> None:
         raise InputError(f"cannot write to {folder}: {error.strerror}. {remedy}") from error
 
 
+@contextmanager
+def digesting_once() -> Iterator[None]:
+    """Read each path for its `digest` only once in this block, however many configs name it."""
+    token = _digests.set({})
+    try:
+        yield
+    finally:
+        _digests.reset(token)
+
+
 def digest(path: Path) -> str:
     """SHA-256 of a file's bytes, or of the names and bytes of the visible files in a folder."""
+    known, real = _digests.get({}), path.resolve()
+    if real not in known:
+        known[real] = _digest(path)
+    return known[real]
+
+
+def _digest(path: Path) -> str:
     if path.is_file():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     total = hashlib.sha256()
     for member in sorted(path.rglob("[!.]*")):
         if member.is_file():
-            total.update(os.fsencode(member.relative_to(path)) + digest(member).encode())
+            total.update(os.fsencode(member.relative_to(path)) + _digest(member).encode())
     return total.hexdigest()

@@ -45,13 +45,20 @@ def heeding(*numbers: signal.Signals) -> Iterator[None]:
 @contextmanager
 def deferred() -> Iterator[None]:
     """Only note a request. The block looks at `received()`, or else is stopped as it ends."""
+    with ignoring():
+        yield
+    if _state.received and not _state.deferring:
+        raise Stopped
+
+
+@contextmanager
+def ignoring() -> Iterator[None]:
+    """Only note a request, in a block that is itself the way out."""
     outer, _state.deferring = _state.deferring, True
     try:
         yield
     finally:
         _state.deferring = outer
-    if _state.received and not outer:
-        raise Stopped
 
 
 @contextmanager

@@ -27,3 +27,8 @@ def from_text(cell: str) -> str:
 def tidied(text: str) -> str:
     """`text` without differences that do not show: spacing, unseen marks, how accents are held."""
     return " ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", from_text(text))).split())
+
+
+def counted(count: int, noun: str) -> str:
+    """The count and its noun, as in "1 task" or "1,200 tasks"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

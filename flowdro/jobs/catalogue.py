@@ -15,6 +15,7 @@ class Job:
         overlay: The function of `flowdro.runs.figures` that draws several runs' tables.
         caption: That figure's caption.
         keys: The columns that say what a row of its results is about.
+        action: What the command does, if that is more than running the job.
         trains: Whether `work` has the stages that `subjects.stages` describes, and so can use DDP.
             Otherwise it has one function `work(config, run, watcher)`.
     """
@@ -26,6 +27,7 @@ class Job:
     overlay: str
     caption: str
     keys: tuple[str, ...] = ()
+    action: str | None = None
     trains: bool = True
 
     @property
@@ -80,6 +82,7 @@ _JOBS = [
         overlay="fronts:overlay",
         caption="Each run's front, and its hypervolume. Only runs with one data set, metric, "
         "guarantee and anti-ideal point compare.",
+        action="pareto.launch:pareto",
         trains=False,
     ),
 ]

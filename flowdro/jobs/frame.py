@@ -1,6 +1,6 @@
 """Any job from its config to its summary. Torch is imported only if there is work to do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,17 @@ from flowdro.jobs.teaming import Ranks
 from flowdro.runs.folder import RunFolder, claim, default_path
 from flowdro.runs.summary import Summary, summarise
 
+Work = Callable[[Any, RunFolder, Watcher], None]
 
-def run_job(name: str, config: Any, watcher: Watcher, *, wait: bool = False) -> Summary:
+
+def run_job(
+    name: str, config: Any, watcher: Watcher, *, wait: bool = False, work: Work | None = None
+) -> Summary:
     """Check, prepare and run; or resume; or find the run done.
 
     Args:
         wait: Wait for another process that is working on the run, rather than refuse.
+        work: What to do in place of the `work` of a job that does not train.
     """
     job = JOBS[name]
     config.check()
@@ -30,12 +35,12 @@ def run_job(name: str, config: Any, watcher: Watcher, *, wait: bool = False) -> 
             if is_answered(config, run):
                 return summarise(run, f"{_already(run)} {footer}")
             watcher.begin("starting")
-            work = job.work
+            module = job.work
             watcher.end("starting")
             if job.trains:
                 ranks.lead(run, watcher)
             else:
-                work.work(config, run, watcher)
+                (work or module.work)(config, run, watcher)
             return summarise(run, footer)
 
 

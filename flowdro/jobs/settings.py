@@ -1,13 +1,16 @@
 """From a preset or a YAML file, and flags, to a job's config. Nothing here imports torch."""
 
+import copy
 import dataclasses
+import functools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
@@ -54,31 +57,20 @@ def build_config(
     The dataclass may list `ALTERNATIVES`: pairs of keys, of which a flag for one clears the other
     from `base`.
     """
-    hints, flags = keys_of(kind), flags or {}
-    values = _flattened(base, hints)
+    hints, flags = keys_of(cast(type, kind)), flags or {}
+    values = flattened(base, hints)
     for key in [*values, *flags]:
         check_choice("key", key, hints)
     for pair in getattr(kind, "ALTERNATIVES", ()):
         if any(key in flags and flags[key] != "null" for key in pair):
             values = {key: value for key, value in values.items() if key not in pair}
-    texts = {key: _as_flag(value) for key, value in values.items()} | dict(flags)
-
-    parser = parser_for(kind)
-    for key, text in texts.items():
-        texts[key] = _listed(text, hints[key])
-    try:
-        parsed = parser.parse_args([f"--{key}={text}" for key, text in texts.items()])
-    except ArgumentError as error:
-        raise _wrong_type(str(error), texts, hints) from error
-    for key, text in texts.items():
-        # The parser reads all values as YAML, to which a column called "#1" is a comment.
-        if set(_options(hints[key])) == {str, NoneType} and text != "null":
-            parsed[key] = text
-    return kind(**vars(parser.instantiate(parsed)))
+    texts = {key: as_flag(value) for key, value in values.items()} | dict(flags)
+    parsed = {key: _parsed(key, text, hints[key]) for key, text in texts.items()}
+    return _with(kind(), copy.deepcopy(parsed))
 
 
-def parser_for(kind: type, prog: str = "flowdro", description: str | None = None) -> ArgumentParser:
-    """A parser with a flag for each key, described by the dataclasses' docstrings."""
+def parser_for(kind: type, prog: str, description: str) -> ArgumentParser:
+    """A parser for the help, with a flag for each key, described by the dataclasses' docstrings."""
     parser = ArgumentParser(
         prog=prog, description=description, exit_on_error=False, allow_abbrev=False
     )
@@ -86,6 +78,7 @@ def parser_for(kind: type, prog: str = "flowdro", description: str | None = None
     return parser
 
 
+@functools.cache
 def keys_of(kind: type) -> dict[str, Any]:
     """The type of each dotted key of a config."""
     hints = get_type_hints(kind)
@@ -107,9 +100,9 @@ def as_plain(config: Any) -> dict[str, Any]:
 
 def changed(config: Any) -> dict[str, Any]:
     """The dotted keys that are not at their defaults, with their values."""
-    hints = keys_of(type(config))
-    defaults = _flattened(as_plain(type(config)()), hints)
-    return {k: v for k, v in _flattened(as_plain(config), hints).items() if v != defaults[k]}
+    kind: type = type(config)
+    hints, defaults = keys_of(kind), _defaults(kind)
+    return {k: v for k, v in flattened(as_plain(config), hints).items() if v != defaults[k]}
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -121,21 +114,30 @@ class _StrictLoader(yaml.SafeLoader):
             raise yaml.YAMLError(f"the key {repeated[0]!r} appears twice. Keep one.")
         return super().construct_mapping(node, deep)
 
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
+        # YAML 1.1 reads 2:00:00 as the number 7200, which as a time limit would be five days.
+        return node.value if ":" in node.value else super().construct_yaml_int(node)
 
-def _flattened(
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:int", _StrictLoader.construct_yaml_int)
+
+
+def flattened(
     nested: Mapping[str, Any], keys: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
+    """Nested settings by dotted key. A value of one of the `keys` may itself be a mapping."""
     flat: dict[str, Any] = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
         if key not in keys and isinstance(value, Mapping):
-            flat |= _flattened(value, keys, f"{key}.")
+            flat |= flattened(value, keys, f"{key}.")
         elif value is not None or not any(known.startswith(f"{key}.") for known in keys):
             flat[key] = value
     return flat
 
 
-def _as_flag(value: Any) -> str:
+def as_flag(value: Any) -> str:
+    """A value from YAML as it would be typed after its flag."""
     if isinstance(value, str):
         return value
     return json.dumps(value, default=str).replace("Infinity", ".inf").replace("NaN", ".nan")
@@ -163,11 +165,40 @@ def _listed(text: str, hint: Any) -> str:
         return text
 
 
-def _wrong_type(message: str, texts: Mapping[str, str], hints: Mapping[str, Any]) -> InputError:
-    found = re.search(r'key "([\w.]+)"', message)
-    if found is None or found[1] not in texts:
-        return InputError(" ".join(message.split()))
-    hint = hints[found[1]]
-    wanted = re.sub(r"typing\.|<class '|'>", "", str(hint)).replace("None", "null")
-    example = ' A list is written "[1, 2]".' if "list" in wanted or "tuple" in wanted else ""
-    return InputError(f"{found[1]} is {texts[found[1]]}, but it must be of type {wanted}.{example}")
+# A sweep builds thousands of configs, nearly all from the same few values.
+@functools.lru_cache(maxsize=4096)
+def _parsed(key: str, text: str, hint: Any) -> Any:
+    # The parser reads all values as YAML, to which a column called "#1" is a comment.
+    if set(_options(hint)) == {str, NoneType} and text != "null":
+        return text
+    try:
+        return _parser_of(hint).parse_args([f"--value={(text := _listed(text, hint))}"]).value
+    except ArgumentError as error:
+        wanted = re.sub(r"typing\.|<class '|'>", "", str(hint)).replace("None", "null")
+        example = ' A list is written "[1, 2]".' if "list" in wanted or "tuple" in wanted else ""
+        raise InputError(f"{key} is {text}, but it must be of type {wanted}.{example}") from error
+
+
+@functools.cache
+def _parser_of(hint: Any) -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--value", type=hint)
+    return parser
+
+
+def _with(config: Any, values: Mapping[str, Any]) -> Any:
+    """The config with these values for its dotted keys."""
+    changes, groups = {}, defaultdict[str, dict[str, Any]](dict)
+    for key, value in values.items():
+        group, _, inner = key.partition(".")
+        if inner:
+            groups[group][inner] = value
+        else:
+            changes[key] = value
+    changes |= {group: _with(getattr(config, group), inner) for group, inner in groups.items()}
+    return dataclasses.replace(config, **changes)
+
+
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return flattened(as_plain(kind()), keys_of(kind))

@@ -61,7 +61,8 @@ class Ranks:
                 address = stack.enter_context(self._followers())
             workshop = stack.enter_context(self._workshop(address))
             workshop.team.share(run.path.resolve)
-            (stages.lead if self.whole else stages.pretrain)(self.config, workshop, run, watcher)
+            work = stages.lead if self.whole else stages.pretrain
+            work(self.job, self.config, workshop, run, watcher)
 
     def follow(self, address: str = "env://") -> None:
         """Train beside the leader, if it has anything to train."""

@@ -160,18 +160,28 @@ def _earlier_run(
     run = RunFolder.open(path)
     if overwrite:
         return None
+    check_same(run, job, identity)
+    return run
+
+
+def check_same(run: RunFolder, job: str, identity: Mapping[str, Any]) -> None:
+    """Refuse to take `run` for one with another identity, naming the difference."""
     there, here = {"job": run.record["job"], **run.record["identity"]}, {"job": job, **identity}
+    if found := difference(there, here):
+        raise InputError(
+            f"{run.path} holds another run: {found}. Choose another --out, or pass --overwrite to "
+            "replace it."
+        )
+
+
+def difference(there: Mapping[str, Any], here: Mapping[str, Any]) -> str:
+    """The first few ways in which two identities differ, in words; or nothing."""
     differences = [
         f"{key} is {there.get(key, 'the default')} there and {here.get(key, 'the default')} here"
-        for key in there | here
+        for key in {**there, **here}
         if there.get(key, ...) != here.get(key, ...)
     ]
-    if differences:
-        raise InputError(
-            f"{path} holds another run: {'; '.join(differences[:3])}. Choose another --out, or "
-            "pass --overwrite to replace it."
-        )
-    return run
+    return "; ".join(differences[:3])
 
 
 def _remove(path: Path) -> None:

@@ -1,6 +1,7 @@
 """Whether the W&B service can be reached, found out in seconds rather than W&B's own minutes."""
 
 import http.client
+import os
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -17,3 +18,11 @@ def answers(url: str) -> bool:
     except (OSError, ValueError, http.client.HTTPException):
         return False
     return True
+
+
+def service_url() -> str:
+    """Where W&B would connect."""
+    import wandb
+
+    # W&B reads the environment only once in a process.
+    return os.environ.get("WANDB_BASE_URL") or wandb.setup().settings.base_url

@@ -1,15 +1,19 @@
 """The report: one HTML page that needs no other file."""
 
 import base64
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import write_text
 from flowdro.runs.folder import RunFolder
-from flowdro.runs.summary import Summary, read_rows
+from flowdro.runs.summary import Summary, read_rows, summarise
 
 
 def write_report(run: RunFolder, path: Path | None = None) -> Path:
@@ -20,15 +24,19 @@ def write_report(run: RunFolder, path: Path | None = None) -> Path:
             ((run.path / "figures" / f"{name}.png").read_bytes(), caption)
             for name, caption in record["figures"].items()
         ]
-        rows = record.get("rows") or read_rows(run.path / "results.csv")
-        summary = Summary(record["headline"], rows, record["notes"])
+        rows = record["rows"] if "rows" in record else read_rows(run.path / "results.csv")
+        summary = replace(summarise(run), rows=rows)
         settings = (run.path / "config.yaml").read_text(encoding="utf-8")
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing. Run again with --overwrite.") from error
     facts = {**record.get("facts", {}), "device": record["device"], **record["versions"]}
     facts |= {f"seconds, {name}": f"{value:.1f}" for name, value in record["seconds"].items()}
     title = f"flowdro {record['job']}: {run.path.resolve().name}"
-    write_page(path, title, summary, pictures, record["glossary"], facts, settings)
+    links = [
+        (name, quote(os.path.relpath(run.path / page, path.parent)), headline)
+        for name, page, headline in record.get("links", [])
+    ]
+    write_page(path, title, summary, pictures, record["glossary"], facts, settings, links)
     return path
 
 
@@ -40,8 +48,13 @@ def write_page(
     glossary: Mapping[str, str],
     facts: Mapping[str, str] | None = None,
     settings: str = "",
+    links: Sequence[tuple[str, str, str]] = (),
 ) -> None:
-    """Write a page with PNG `pictures` and their captions. All text is escaped."""
+    """Write a page with PNG `pictures` and their captions. All text is escaped.
+
+    Args:
+        links: Other reports, as (name, address, headline).
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("flowdro.runs", "."),
         autoescape=True,
@@ -55,9 +68,11 @@ def write_page(
         glossary={name: text for name, text in glossary.items() if _mentioned(name, summary)},
         facts=facts or {},
         settings=settings,
+        links=links,
     )
     write_text(path, page)
 
 
 def _mentioned(term: str, summary: Summary) -> bool:
-    return any(term in row or term in row.values() for row in summary.rows)
+    rows = chain(summary.rows, *summary.tables.values())
+    return any(term in row or term in row.values() for row in rows)

@@ -13,18 +13,28 @@ _PERCENTAGES = ("accuracy", "accuracy_se", "top_tenth_share")
 
 @dataclass(frozen=True)
 class Summary:
-    """The answer in a sentence, a table of text, caveats, and a last line on where things are."""
+    """The answer in a sentence, a table of text, caveats, and a last line on where things are.
+
+    Attributes:
+        tables: More tables, by title.
+        text: What is to be printed first, exactly as it is.
+    """
 
     headline: str
     rows: Sequence[Mapping[str, str]] = field(default_factory=list)
     notes: Sequence[str] = field(default_factory=list)
     footer: str = ""
+    tables: Mapping[str, Sequence[Mapping[str, str]]] = field(default_factory=dict)
+    text: str = ""
 
 
 def summarise(run: RunFolder, footer: str = "") -> Summary:
     """A run's `headline` and `notes`, with its own `rows` or else some `columns` of its results."""
-    rows = run.record.get("rows") or read_rows(run.path / "results.csv", run.record["columns"])
-    return Summary(run.record["headline"], rows, run.record["notes"], footer)
+    record = run.record
+    rows = record.get("rows")
+    if rows is None:
+        rows = read_rows(run.path / "results.csv", record["columns"])
+    return Summary(record["headline"], rows, record["notes"], footer, record.get("tables", {}))
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None) -> list[dict[str, str]]:
@@ -32,7 +42,7 @@ def read_rows(path: Path, columns: Sequence[str] | None = None) -> list[dict[str
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     names = [name for name in columns or rows[0] if any(row.get(name) for row in rows)]
-    return [{name: _cell(name, row[name]) for name in names} for row in rows]
+    return [{name: cell(name, row[name]) for name in names} for row in rows]
 
 
 def figure(value: float) -> str:
@@ -42,7 +52,8 @@ def figure(value: float) -> str:
     return f"{value:,.{max(3 - math.floor(math.log10(abs(value) or 1)), 0)}f}"
 
 
-def _cell(column: str, text: str) -> str:
+def cell(column: str, text: str) -> str:
+    """A value of a result table, as that column is shown."""
     try:
         value = float(text)
     except ValueError:

@@ -59,14 +59,18 @@ class ProgressBars(Watcher):
 def show(summary: Summary) -> None:
     """Print a summary on standard output. Users' text is never read as markup."""
     console = Console(markup=False, highlight=False, emoji=False)
-    if summary.rows:
-        table = Table(box=box.SIMPLE_HEAD)
-        for index, name in enumerate(summary.rows[0]):
-            table.add_column(name, justify="right" if index else "left", overflow="fold")
-        for row in summary.rows:
-            table.add_row(*row.values())
-        console.print(table)
-    console.print(summary.headline, style="bold", soft_wrap=True)
+    if summary.text:
+        print(summary.text, end="\n\n")
+    for title, rows in {"": summary.rows, **summary.tables}.items():
+        if rows:
+            table = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left")
+            for index, name in enumerate(rows[0]):
+                table.add_column(name, justify="right" if index else "left", overflow="fold")
+            for row in rows:
+                table.add_row(*row.values())
+            console.print(table)
+    if summary.headline:
+        console.print(summary.headline, style="bold", soft_wrap=True)
     for note in summary.notes:
         console.print(f"- {note}", soft_wrap=True)
     if summary.footer:

@@ -122,13 +122,12 @@ class Tracker(Watcher):
     def _start(self) -> Any:
         import wandb
 
-        from flowdro.runs.reachability import answers
+        from flowdro.runs.reachability import answers, service_url
 
         mode = self.config.mode or os.environ.get("WANDB_MODE") or wandb.setup().settings.mode
         if mode in ("offline", "disabled", "dryrun"):
             return self._open(wandb, mode)
-        url = os.environ.get("WANDB_BASE_URL") or wandb.setup().settings.base_url
-        trouble = f"{url} cannot be reached"
+        trouble = f"{(url := service_url())} cannot be reached"
         if answers(url):
             try:
                 return self._open(wandb, mode)
@@ -166,10 +165,14 @@ class Tracker(Watcher):
             _warn(f"W&B failed, and the run goes on without it: {error}")
 
 
+def without_key(message: str) -> str:
+    """A message of W&B's, made fit for a log."""
+    key = os.environ.get("WANDB_API_KEY")
+    return message.replace(key, "<key>") if key else message
+
+
 def _warn(message: str) -> None:
-    if key := os.environ.get("WANDB_API_KEY"):
-        message = message.replace(key, "<key>")
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {without_key(message)}", file=sys.stderr)
 
 
 def _typed(column: Sequence[str]) -> Sequence[float | str | None]:

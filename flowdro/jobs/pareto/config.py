@@ -23,8 +23,13 @@ from flowdro.pareto.searches import SEARCHES
 from flowdro.pareto.summaries import check_summary
 from flowdro.runs.tracking import WandbConfig
 
+MOST_WORKERS = 256
+
 # Keys that say where a run is made, how far it goes and what is shown, and not what it is.
-_INCIDENTAL = ("out", "overwrite", "data_dir", "wandb.", "trainer.", "budget", "privacy.levels")
+_INCIDENTAL = (
+    *("out", "overwrite", "data_dir", "wandb.", "trainer.", "cluster", "workers", "wait"),
+    *("budget", "privacy.levels"),
+)
 
 # The keys that only some algorithms use. The others refuse them, so that none seems to take effect.
 _USED_BY = {
@@ -122,6 +127,10 @@ class ParetoConfig:
         algorithm: DP-SGD (or DP-Adam), the sparse vector technique, or your own two oracles.
         search: exact, hvpoi, nehvi, random or grid.
         budget: The number of trials. A larger one extends a finished search.
+        workers: How many trials run at once. With more than one, the order in which they end
+            shapes the proposals, so the seed no longer repeats the search.
+        cluster: Where the workers run: local, slurm, slurm-gpu or a cluster's YAML file.
+        wait: Stay until a search that was submitted to SLURM has ended.
         max_seconds: Make a trial's running time a third objective, of interest up to this.
         data: adult, digits, mnist, cifar10, an .npz file, a CSV or TSV table, a folder of images,
             or a LightningDataModule as file.py:name.
@@ -142,6 +151,9 @@ class ParetoConfig:
     algorithm: Literal["dpsgd", "svt", "own"] = "dpsgd"
     search: str = "exact"
     budget: int = 64
+    workers: int = 1
+    cluster: str | None = None
+    wait: bool = False
     max_seconds: float | None = None
     data: str | None = None
     label: str | None = None
@@ -192,7 +204,9 @@ class ParetoConfig:
         check_choices(self, "")
         check_choice("search", self.search, SEARCHES)
         check_non_negative(seed=self.seed)
-        check_fields(check_positive, self, "", ["budget", "max_seconds"])
+        check_fields(check_positive, self, "", ["budget", "max_seconds", "workers"])
+        if self.workers > MOST_WORKERS:
+            raise InputError(f"workers is {self.workers}; give at most {MOST_WORKERS}.")
         self.privacy.check()
         self.error.check()
         self.space.axes()
@@ -218,7 +232,8 @@ class ParetoConfig:
 
     def anchored(self) -> Self:
         """The settings with absolute paths and no folder, to reproduce the run from anywhere."""
-        return with_absolute_paths(replace(self, out=None, overwrite=False), self._files())
+        settings = replace(self, out=None, overwrite=False, cluster=None, wait=False)
+        return with_absolute_paths(settings, self._files())
 
     def _files(self) -> dict[str, Path]:
         settings, files = changed(self), {}

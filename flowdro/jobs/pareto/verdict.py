@@ -7,12 +7,10 @@ from typing import Any
 import pandas as pd
 
 from flowdro.base.watching import Watcher
-from flowdro.jobs.pareto.ledger import Ledger
+from flowdro.jobs.pareto.hands import BASELINES, DEVICE, FRESH, Hands
 from flowdro.jobs.pareto.study import Study
 from flowdro.pareto.front import Front
 from flowdro.pareto.trials import Trial
-
-FRESH = "fresh"
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,7 @@ class Verdict:
         baselines: The errors to set beside the front, by name.
         runs: How many private runs the search made, re-measurements included.
         total_epsilon: The cost of all those together, or None if there is no finite bound.
+        device: What the trials ran on.
     """
 
     study: Study
@@ -35,6 +34,7 @@ class Verdict:
     baselines: dict[str, float]
     runs: int
     total_epsilon: float | None
+    device: str
 
     @property
     def fresh_front(self) -> Front:
@@ -79,29 +79,30 @@ class Verdict:
         }
 
 
-def judge(study: Study, front: Front, ledger: Ledger, watcher: Watcher) -> Verdict:
+def judge(front: Front, hands: Hands, watcher: Watcher) -> Verdict:
     """Make whichever measurements the ledger still lacks."""
-    privacy = study.config.privacy
+    study, privacy = hands.study, hands.study.config.privacy
     picks = {limit: front.best(epsilon=limit) for limit in sorted(set(privacy.levels))}
     wanted = {t.number: t for t in front.optimal if t.values["epsilon"] <= privacy.max_epsilon}
     wanted |= {trial.number: trial for trial in picks.values() if trial is not None}
 
     fresh = {}
     watcher.begin("measuring the front", len(wanted))
-    for number, trial in wanted.items():
-        fresh[number] = ledger.once(FRESH, trial, study.remeasure)
+    for number, found in zip(wanted, hands.measured(FRESH, [*wanted.values()]), strict=True):
+        fresh[number] = found
         watcher.advance("measuring the front", len(fresh))
     watcher.end("measuring the front")
 
     watcher.begin("baselines")
     least_error = min(front.optimal, key=lambda trial: trial.values["error"])
-    baselines = ledger.once("baselines", least_error, study.baselines)
+    (baselines,) = hands.measured(BASELINES, [least_error])
+    (device,) = hands.measured(DEVICE, [least_error])
     watcher.end("baselines")
 
     # An extended search has also measured trials that have since left the front.
-    runs = study.runs(front.history, ledger.measured(FRESH))
+    runs = study.runs(front.history, hands.ledger.measured(FRESH))
     total = study.task.total_epsilon(runs)
     count = sum(count for _, count in runs)
     return Verdict(
-        study, front, picks, fresh, baselines, count, total if total < math.inf else None
+        study, front, picks, fresh, baselines, count, total if total < math.inf else None, device
     )

@@ -1,9 +1,9 @@
 """Running a search: the trials, the second measurement of its front, and the report."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import pandas as pd
 
@@ -12,7 +12,9 @@ from flowdro.base.files import write_text
 from flowdro.base.text import as_text
 from flowdro.base.watching import Watcher, Watchers
 from flowdro.jobs.pareto import findings
-from flowdro.jobs.pareto.config import ParetoConfig
+from flowdro.jobs.pareto.config import DeviceConfig, ParetoConfig
+from flowdro.jobs.pareto.crew import crew
+from flowdro.jobs.pareto.hands import Hands
 from flowdro.jobs.pareto.ledger import Ledger
 from flowdro.jobs.pareto.study import Study
 from flowdro.jobs.pareto.tracking import FrontTracker
@@ -24,12 +26,16 @@ from flowdro.runs.figures import fronts
 from flowdro.runs.figures.canvas import Exhibit, save_all
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.report import write_report
+from flowdro.slurm.config import ClusterConfig
 
 
-def work(config: ParetoConfig, run: RunFolder, watcher: Watcher) -> None:
-    """Do whatever the run still lacks."""
+def work(
+    config: ParetoConfig, run: RunFolder, watcher: Watcher, cluster: ClusterConfig | None = None
+) -> None:
+    """Do whatever the run still lacks: alone, or as the driver of workers on `cluster`."""
     watcher.begin("preparing")
-    study, ledger = Study(config), Ledger(run.path)
+    study = Study(config if cluster is None else replace(config, trainer=DeviceConfig("cpu")))
+    ledger = Ledger(run.path)
     # The trials of a run that is being overwritten are still there, and are none of this one's.
     search = study.search([] if run.record["status"] == "new" else ledger.trials())
     watcher.end("preparing")
@@ -38,8 +44,10 @@ def work(config: ParetoConfig, run: RunFolder, watcher: Watcher) -> None:
 
     settings = as_plain(replace(config.anchored(), budget=search.budget))
     with run.working(settings), FrontTracker(config.wandb, run, settings) as tracker:
-        front = _searched(study, search, ledger, Watchers(watcher, tracker))
-        verdict = judge(study, front, ledger, watcher)
+        alone = nullcontext(Hands(study, ledger))
+        with alone if cluster is None else crew(config, cluster, study, run) as hands:
+            front = _searched(search, hands, Watchers(watcher, tracker))
+            verdict = judge(front, hands, watcher)
         watcher.begin("report")
         _record(verdict, run, search.budget)
         write_report(run)
@@ -47,15 +55,21 @@ def work(config: ParetoConfig, run: RunFolder, watcher: Watcher) -> None:
         watcher.end("report")
 
 
-def _searched(study: Study, search: Search, ledger: Ledger, watcher: Watcher) -> Front:
-    """One trial at a time, starting with those that an earlier attempt left pending."""
+def _searched(search: Search, hands: Hands, watcher: Watcher) -> Front:
+    """Propose a trial whenever one ends, starting with those that an earlier attempt left."""
     watcher.begin("search", search.budget)
-    for proposed in chain(search.trials("pending"), map(ledger.save, search)):
-        trial = ledger.save(study.evaluate(proposed))
-        search.tell(trial)
-        front = search.front
-        readings = trial.values | {"hypervolume": front.hypervolume(log=True)}
-        watcher.advance("search", len(front.history), readings)
+    for trial in search.trials("pending"):
+        hands.offer(trial)
+    while True:
+        while len(search.trials("pending")) < hands.width and (proposed := search.ask()):
+            hands.offer(hands.ledger.save(proposed))
+        if not (pending := search.trials("pending")):
+            break
+        for trial in hands.ended(pending):
+            search.tell(trial)
+            front = search.front
+            readings = trial.values | {"hypervolume": front.hypervolume(log=True)}
+            watcher.advance("search", len(front.history), readings)
     watcher.end("search")
     if not search.trials("ok"):
         raise RunError(
@@ -71,7 +85,7 @@ def _record(verdict: Verdict, run: RunFolder, budget: int) -> None:
     write_text(run.path / "results.csv", cells.to_csv(index=False, lineterminator="\n"))
     run.update(
         budget=budget,
-        device=verdict.study.subject.device,
+        device=verdict.device,
         seconds={"trials": sum(trial.seconds for trial in verdict.front.history)},
         levels=verdict.levels(),
         baselines=verdict.baselines,

@@ -21,9 +21,11 @@ from flowdro.runs.tracking import Tracker
 from flowdro.training.workshop import Workshop, device_name
 
 
-def lead(config: SubjectConfig, workshop: Workshop, run: RunFolder, watcher: Watcher) -> None:
+def lead(
+    job: str, config: SubjectConfig, workshop: Workshop, run: RunFolder, watcher: Watcher
+) -> None:
     """Do whatever the run still lacks."""
-    work, pretraining = JOBS[run.record["job"]].work, Recording()
+    work, pretraining = JOBS[job].work, Recording()
     # Until the input has proved good, nothing is written and no W&B run is opened.
     subject = work.prepare(config, replace(workshop, watcher=Watchers(watcher, pretraining)))
     settings = as_plain(config.anchored())
@@ -40,9 +42,11 @@ def lead(config: SubjectConfig, workshop: Workshop, run: RunFolder, watcher: Wat
         tracker.publish(figures)
 
 
-def pretrain(config: SubjectConfig, workshop: Workshop, run: RunFolder, watcher: Watcher) -> None:
+def pretrain(
+    job: str, config: SubjectConfig, workshop: Workshop, run: RunFolder, watcher: Watcher
+) -> None:
     """Only fill the cache, as a run of its own, for the runs that share what it trains."""
-    work, settings = JOBS[run.record["identity"]["for"]].work, as_plain(config.anchored())
+    work, settings = JOBS[job].work, as_plain(config.anchored())
     with run.working(settings), Tracker(config.wandb, run, settings) as tracker:
         watchers = Watchers(watcher, CurveFile(run.path / "curves.csv"), tracker)
         work.prepare(config, replace(workshop, watcher=watchers))

@@ -29,7 +29,10 @@ def by_method(table: pd.DataFrame) -> Figure:
 
 
 def by_distance(tables: Mapping[str, pd.DataFrame]) -> Figure:
-    """Each method's curve against the measured distance, in a line style for each named table."""
+    """Each method's curve against the measured distance, in a line style for each named table.
+
+    A measure that has `_low` and `_high` columns beside it gets a band.
+    """
     measures = _measures(pd.concat(tables.values()))
     figure = sheet(4 * len(measures) + 1.8, 3.4)
     panels = figure.subplots(1, len(measures), squeeze=False)[0]
@@ -37,11 +40,15 @@ def by_distance(tables: Mapping[str, pd.DataFrame]) -> Figure:
     for (run, table), (line, marker) in zip(tables.items(), styles, strict=False):
         clean = table[table["method"] == "clean"].head(1)
         for method, rows in table[table["method"] != "clean"].groupby("method", sort=False):
-            points = pd.concat([clean, rows.sort_values("w2")]).reindex(columns=["w2", *measures])
+            points = pd.concat([clean, rows.sort_values("w2")])
+            points = points.reindex(columns=points.columns.union(measures))
             label = f"{short(run, 24)}: {method}" if len(tables) > 1 else method
             colour = METHOD_COLOURS.get(str(method), GREY)
             for axes, name in zip(panels, measures, strict=True):
                 axes.plot(points["w2"], points[name], line + marker, ms=4, c=colour, label=label)
+                if f"{name}_low" in points:
+                    band = points["w2"], points[f"{name}_low"], points[f"{name}_high"]
+                    axes.fill_between(*band, color=colour, alpha=0.15, lw=0)
     for axes, name in zip(panels, measures, strict=True):
         axes.set(xlabel="measured W₂ distance", ylabel=name)
         if name == "accuracy":

@@ -1,0 +1,3 @@
+# One core for each task, in the cluster's default partition.
+time: 60
+memory: 4G

@@ -1,0 +1,43 @@
+"""`flowdro cancel`: end the jobs of one folder, and no others."""
+
+from dataclasses import dataclass
+
+from flowdro.base.errors import InputError
+from flowdro.base.text import counted
+from flowdro.base.watching import Watcher
+from flowdro.jobs.dispatch.roster import Roster
+from flowdro.jobs.dispatch.states import settle
+from flowdro.runs.folder import RunFolder
+from flowdro.runs.summary import Summary
+
+
+@dataclass
+class CancelConfig:
+    """End the jobs of a sweep or a search. Each saves first, and finished tasks are kept.
+
+    Attributes:
+        run: Its folder.
+    """
+
+    run: str | None = None
+
+
+def cancel(config: CancelConfig, watcher: Watcher) -> Summary:
+    """Cancel, and wait until the jobs have gone."""
+    if config.run is None:
+        raise InputError("name the folder of a sweep or a search: cancel RUN.")
+    run = RunFolder.open(config.run)
+    if (roster := Roster.find(run.path)) is None:
+        raise InputError(f"{run.path} was never submitted. End its process with Ctrl-C or kill.")
+    scheduler = roster.scheduler()
+    if not (count := len(scheduler.queue())):
+        return Summary(f"{run.path} has no jobs that are queued or running.")
+    watcher.begin("cancelling")
+    scheduler.cancel()
+    left = settle(scheduler, lambda seen: seen.state != "pending")
+    if left and scheduler.detached:
+        # A search's driver may have hired a worker in its last moment.
+        scheduler.cancel()
+    watcher.end("cancelling")
+    footer = "The command that started them goes on from where they stopped."
+    return Summary(f"Cancelled {counted(count, 'job')}.", footer=footer)

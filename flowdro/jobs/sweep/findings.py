@@ -1,0 +1,100 @@
+"""What a sweep found: for each of its jobs, a table and a figure over seeds, and the caveats."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from flowdro.base.text import counted
+from flowdro.jobs.catalogue import JOBS
+from flowdro.jobs.sweep import pooling
+from flowdro.jobs.sweep.merge import Finished
+from flowdro.runs.figures.canvas import Exhibit, save_all
+from flowdro.runs.figures.front_bands import bands
+
+_MOST_ROWS, _MOST_CURVES, _MOST_MISSING, _MOST_NOTES = 60, 6, 20, 8
+
+
+def findings(
+    finished: Sequence[Finished], missing: Mapping[str, str], folder: Path
+) -> dict[str, Any]:
+    """The sweep's record, with its figures drawn. `missing` says why each other task is so."""
+    entries: dict[str, list[Finished]] = {}
+    for task in finished:
+        entries.setdefault(task.entry, []).append(task)
+    notes = [f"{name} is missing ({why})" for name, why in islice(missing.items(), _MOST_MISSING)]
+    tables, figures = {}, dict[str, str]()
+    shutil.rmtree(folder / "figures", ignore_errors=True)
+    for entry, tasks in entries.items():
+        rows, exhibit, curves = _pooled(entry, tasks)
+        tables[entry] = rows[:_MOST_ROWS]
+        if len(rows) > _MOST_ROWS or curves > _MOST_CURVES:
+            notes.append(f"{entry} has more settings than are shown here. results.csv has all.")
+        figures |= save_all([exhibit], folder / "figures") | _borrowed(entry, tasks, folder)
+        notes += _caveats(entry, tasks)
+
+    records = [task.run.record for task in finished]
+    return {
+        "headline": _headline(len(finished), len(missing)),
+        "rows": [],
+        "tables": tables,
+        "notes": notes,
+        "figures": figures,
+        "links": [
+            (task.name, f"tasks/{task.name}/report.html", task.run.record["headline"])
+            for task in finished
+        ],
+        "glossary": {term: text for r in records for term, text in r["glossary"].items()}
+        | {"seeds": "How many runs a row averages. ± is the standard deviation between them."},
+        "device": ", ".join(dict.fromkeys(record["device"] for record in records)),
+        "seconds": {},
+    }
+
+
+def _headline(done: int, missing: int) -> str:
+    if not missing:
+        return f"The sweep is complete, with {counted(done, 'task')}."
+    return (
+        f"Only {done:,} of {done + missing:,} tasks have finished. These results leave out the "
+        "others, which may be the hardest."
+    )
+
+
+def _pooled(entry: str, tasks: list[Finished]) -> tuple[list[dict[str, str]], Exhibit, int]:
+    """The rows and the figure of one entry, and how many curves it could have had."""
+    job = JOBS[tasks[0].run.record["job"]]
+    draw: Callable[..., Any] = job.draw
+    curves: Mapping[str, pd.DataFrame | list[pd.DataFrame]]
+    if job.trains:
+        kind, (rows, curves) = "curves", pooling.results(tasks, job.keys)
+    else:
+        kind, (rows, curves), draw = "fronts", pooling.searches(tasks), bands
+    caption = (
+        f"{entry}: lines are means over seeds, and any band runs from the least to the greatest."
+    )
+    first = dict(islice(curves.items(), _MOST_CURVES))
+    return rows, (f"{kind}-{entry}", caption, partial(draw, first)), len(curves)
+
+
+def _borrowed(entry: str, tasks: list[Finished], folder: Path) -> dict[str, str]:
+    """The figures of one task, chosen by its place in the grid and not by its results."""
+    task, captions = list(pooling.over_seeds(tasks).values())[-1][0], {}
+    for name, caption in task.run.record["figures"].items():
+        if (source := task.run.path / "figures" / f"{name}.png").exists():
+            shutil.copyfile(source, folder / "figures" / f"task-{entry}-{name}.png")
+            captions[f"task-{entry}-{name}"] = f"{task.name}: {caption}"
+    return captions
+
+
+def _caveats(entry: str, tasks: list[Finished]) -> list[str]:
+    """The notes that all its tasks make, and how many of them make others."""
+    notes = [task.run.record["notes"] for task in tasks]
+    common = [note for note in notes[0] if all(note in others for others in notes)]
+    found = [f"{entry}: {note}" for note in common[:_MOST_NOTES]]
+    if more := sum(len(own) > len(found) for own in notes):
+        found.append(f"{entry}: see the reports of {counted(more, 'task')} for more caveats.")
+    return found

@@ -1,0 +1,95 @@
+"""A sweep's last job: one table, one report and one W&B run for all its tasks."""
+
+import csv
+import io
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from flowdro.base.errors import InputError, RunError
+from flowdro.base.files import write_text
+from flowdro.base.text import as_text
+from flowdro.jobs.dispatch.roster import Roster
+from flowdro.jobs.dispatch.states import standings
+from flowdro.jobs.sweep.plan import shown
+from flowdro.runs.folder import RunFolder, claim
+from flowdro.runs.tracking import Tracker, WandbConfig
+
+SUMMARY = "summary"
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A task that has its results."""
+
+    name: str
+    entry: str
+    swept: dict[str, Any]
+    run: RunFolder
+
+
+def merge(folder: Path, tracking: WandbConfig) -> None:
+    """Merge the tasks that have finished, and name those that have not."""
+    from flowdro.jobs.sweep.findings import findings
+    from flowdro.runs.report import write_report
+
+    with claim(folder, "sweep", {}, overwrite=False, wait=True) as run:
+        finished, missing = [], []
+        for name, task in run.record["tasks"].items():
+            try:
+                result = RunFolder.finished(folder / "tasks" / name)
+                finished.append(Finished(name, task["entry"], task["swept"], result))
+            except InputError:
+                missing.append(name)
+        if not finished:
+            raise RunError("no task has finished, so there is nothing to merge.")
+        write_text(folder / "results.csv", _table(finished))
+        run.update(**findings(finished, _reasons(folder, missing), folder))
+        write_report(run)
+        settings = yaml.safe_load((folder / "config.yaml").read_bytes())
+        with Tracker(tracking, run, settings) as tracker:
+            tracker.publish({"tasks/done": len(finished), "tasks/missing": len(missing)})
+            tracker.log(lambda wandb: _galleries(wandb, run))
+        run.update(status="incomplete" if missing else "done")
+        print(run.record["headline"])
+
+
+def _table(finished: list[Finished]) -> str:
+    """Every task's rows, cell for cell, after its name and its swept keys."""
+    swept = dict.fromkeys(f"config.{key}" for task in finished for key in task.swept)
+    rows = []
+    for task in finished:
+        values = {f"config.{key}": as_text(shown(value)) for key, value in task.swept.items()}
+        with (task.run.path / "results.csv").open(encoding="utf-8", newline="") as file:
+            rows += [
+                {"task": task.name, "job": task.entry} | values | r for r in csv.DictReader(file)
+            ]
+    columns = dict.fromkeys(["task", "job", *swept, *(column for row in rows for column in row)])
+    writer = csv.DictWriter(text := io.StringIO(), list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _reasons(folder: Path, missing: list[str]) -> dict[str, str]:
+    reasons = dict.fromkeys(missing, "it has not finished")
+    # The report is worth more than its reasons, for which a node may not be able to ask.
+    with suppress(InputError, RunError):
+        if missing and (roster := Roster.find(folder)):
+            for name, standing in standings(roster, roster.scheduler()).items():
+                if name in reasons:
+                    reasons[name] = f"{standing.state}: {standing.detail}".removesuffix(": ")
+    return reasons
+
+
+def _galleries(wandb: Any, run: RunFolder) -> dict[str, Any]:
+    """Each job's figure over its tasks, under the names that the dashboard shows."""
+    galleries: dict[str, list[Any]] = {}
+    for name, caption in run.record["figures"].items():
+        if (kind := name.partition("-")[0]) in ("curves", "fronts"):
+            picture = wandb.Image(str(run.path / "figures" / f"{name}.png"), caption=caption)
+            galleries.setdefault(f"sweep/{kind}", []).append(picture)
+    return galleries

@@ -1,0 +1,114 @@
+"""Every point of a sweep as a checked config, under a name that it always gets."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from operator import attrgetter
+from typing import Any
+
+from flowdro.base.errors import InputError
+from flowdro.base.files import digesting_once
+from flowdro.jobs.catalogue import JOBS
+from flowdro.jobs.dispatch.clusters import placed
+from flowdro.jobs.settings import as_flag, build_config
+from flowdro.jobs.sweep.config import SweepConfig
+from flowdro.jobs.sweep.entries import Entry, entries_of
+from flowdro.slurm.config import ClusterConfig
+from flowdro.slurm.scheduler import Size
+
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Point:
+    """One task.
+
+    Attributes:
+        entry: The name of its entry among the sweep's jobs.
+        swept: Its value of each key of that entry's grid.
+        pretraining: The name of the task that trains what it shares with others, if anything.
+    """
+
+    name: str
+    entry: str
+    job: str
+    swept: dict[str, Any]
+    config: Any
+    identity: dict[str, Any]
+    pretraining: str | None
+    size: Size
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the sweep's folder keeps of it."""
+        return {key: getattr(self, key) for key in ("entry", "job", "swept", "identity")}
+
+
+def plan(config: SweepConfig, cluster: ClusterConfig) -> dict[str, Point]:
+    """The points by name, in the order of the grids."""
+    points: dict[str, Point] = {}
+    with digesting_once():
+        for entry in entries_of(config):
+            for point in _points(entry, cluster):
+                if points.setdefault(point.name, point) is not point:
+                    raise InputError(f"the task {point.name} comes up twice. List each value once.")
+    return points
+
+
+def described(swept: dict[str, Any]) -> str:
+    """Swept keys and their values, as people read them."""
+    return " ".join(f"{key}={shown(value)}" for key, value in swept.items())
+
+
+def shown(value: Any) -> str:
+    """A swept value as text, the same for 1 and 1.0."""
+    return repr(value).removesuffix(".0") if isinstance(value, float) else as_flag(value)
+
+
+def _points(entry: Entry, cluster: ClusterConfig) -> Iterator[Point]:
+    job, fixed = JOBS[entry.job], {key: as_flag(value) for key, value in entry.fixed.items()}
+    kind, size = job.config_class, _size(entry.job, cluster)
+    for values in product(*entry.grid.values()):
+        given = dict(zip(entry.grid, values, strict=True))
+        try:
+            flags = fixed | {key: as_flag(value) for key, value in given.items()}
+            config: Any = build_config(kind, entry.base, flags)
+            config.check()
+            if getattr(config, "workers", 1) > 1:
+                raise InputError("a search in a sweep runs one trial at a time. Leave out workers.")
+            swept = {key: _typed(attrgetter(key)(config)) for key in given}
+            identity, shared = config.identity(), job.trains and config.pretraining()
+            config = placed(config, cluster)
+        except InputError as error:
+            raise InputError(
+                f"in {entry.name} {described(given)}".strip() + f": {error}"
+            ) from error
+        pretraining = f"pretrain-{_code(shared)}" if shared else None
+        name = _name(entry.name, swept)
+        yield Point(name, entry.name, entry.job, swept, config, identity, pretraining, size)
+
+
+def _size(job: str, cluster: ClusterConfig) -> Size:
+    return "team" if JOBS[job].trains and cluster.processes > 1 else "single"
+
+
+def _typed(value: Any) -> Any:
+    """A config's value as JSON, where a list of one, such as a radius, is that one."""
+    value = json.loads(json.dumps(value))
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _name(entry: str, swept: dict[str, Any]) -> str:
+    # Sorted, so that reordering a grid's keys leaves its finished tasks in place.
+    name = "_".join([entry, *(f"{key}={shown(swept[key])}" for key in sorted(swept))])
+    plain = re.sub(r"[^a-zA-Z0-9_.=+-]+", "-", name)[:_LONGEST_NAME]
+    # Some file systems do not tell Age from age.
+    exact = plain == name and name[len(entry) :] == name[len(entry) :].lower()
+    return name if exact else f"{plain}-{_code(name)}"
+
+
+def _code(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,101 @@
+"""The results of tasks that differ only in their seeds, taken together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from flowdro.jobs.sweep.merge import Finished
+from flowdro.jobs.sweep.plan import described, shown
+from flowdro.runs.summary import cell
+
+Rows = list[dict[str, str]]
+
+# Keys along which a curve runs, where any other key makes a curve of its own.
+_DISTANCES = ("radius", "penalty")
+
+
+def over_seeds(tasks: Sequence[Finished]) -> dict[str, list[Finished]]:
+    """The tasks by the rest of their swept settings."""
+    groups: dict[str, list[Finished]] = {}
+    for task in tasks:
+        groups.setdefault(described(_unseeded(task)), []).append(task)
+    return groups
+
+
+def results(tasks: Sequence[Finished], keys: Sequence[str]) -> tuple[Rows, dict[str, pd.DataFrame]]:
+    """The rows to show, and for each curve a table of means with `_low` and `_high` columns.
+
+    Args:
+        keys: The columns that say what a row is about.
+    """
+    rows, curves = [], dict[str, list[pd.DataFrame]]()
+    for group in over_seeds(tasks).values():
+        table, settings = pd.concat(map(_read, group)), _unseeded(group[0])
+        about = [key for key in keys if key in table]
+        measures = [name for name in table.select_dtypes("number") if name not in about]
+        grouped = table.groupby(about, sort=False, dropna=False)[measures]
+        mean, spread = grouped.mean(), grouped.std()
+        bounds = grouped.min().add_suffix("_low"), grouped.max().add_suffix("_high")
+        curve = described({key: settings[key] for key in settings if key not in _DISTANCES})
+        curves.setdefault(curve, []).append(pd.concat([mean, *bounds], axis=1).reset_index())
+
+        wanted = group[0].run.record.get("columns", table)
+        columns = [name for name in wanted if name in (*about, *measures) and name != "seconds"]
+        swept = {key: shown(value) for key, value in settings.items() if key not in about}
+        for means, spreads in zip(_records(mean), _records(spread), strict=True):
+            cells = {c: _cell(c, means[c], None if c in about else spreads[c]) for c in columns}
+            rows.append(swept | cells | {"seeds": str(len(group))})
+    return _tidy(rows), {name: pd.concat(parts) for name, parts in curves.items()}
+
+
+def searches(tasks: Sequence[Finished]) -> tuple[Rows, dict[str, list[pd.DataFrame]]]:
+    """A row for each kind of search, with its error at each level of ε, and its seeds' tables."""
+    rows, curves = [], {}
+    for name, group in over_seeds(tasks).items():
+        curves[name] = tables = [_read(task) for task in group]
+        row = {key: shown(value) for key, value in _unseeded(group[0]).items()}
+        row["hypervolume"] = _mean("hypervolume", [t["hypervolume"].iloc[-1] for t in tables])
+        for levels in zip(*(task.run.record["levels"] for task in group), strict=False):
+            errors = [error for level in levels if (error := level.get("fresh_error")) is not None]
+            # A mean over the seeds that got there would hide those that did not.
+            short = f"{len(errors)} of {len(group)} reached" if errors else "not reached"
+            whole = len(errors) == len(group)
+            row[f"ε ≤ {levels[0]['limit']:g}"] = _mean("error", errors) if whole else short
+        rows.append(row | {"seeds": str(len(group))})
+    return _tidy(rows), curves
+
+
+def _unseeded(task: Finished) -> dict[str, Any]:
+    return {key: value for key, value in task.swept.items() if key.rpartition(".")[2] != "seed"}
+
+
+def _read(task: Finished) -> pd.DataFrame:
+    return pd.read_csv(task.run.path / "results.csv")
+
+
+def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    return table.reset_index().to_dict("records")
+
+
+def _mean(column: str, values: Sequence[float]) -> str:
+    series = pd.Series(values)
+    return _cell(column, series.mean(), series.std())
+
+
+def _cell(column: str, value: Any, spread: float | None) -> str:
+    if pd.isna(value):
+        return ""
+    text = cell(column, str(value))
+    if spread is None or pd.isna(spread):
+        return text
+    decimals = len(text.rstrip("%").partition(".")[2])
+    form = "%" if text.endswith("%") else "e" if "e" in text else "f"
+    return f"{text} ± {spread:.{min(decimals, 2) if form == 'e' else decimals}{form}}"
+
+
+def _tidy(rows: Rows) -> Rows:
+    """The same columns in every row, less those that are empty in all."""
+    columns = dict.fromkeys(name for row in rows for name, text in row.items() if text)
+    order = [name for name in rows[0] if name in columns] + [n for n in columns if n not in rows[0]]
+    return [{name: row.get(name, "") for name in order} for row in rows]

@@ -1,0 +1,184 @@
+"""Bringing a sweep's folder and its queue up to its plan, with nothing lost or doubled."""
+
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from flowdro.base.errors import InputError
+from flowdro.base.text import counted
+from flowdro.jobs.dispatch.calls import run_pretraining, run_task
+from flowdro.jobs.dispatch.clusters import provide
+from flowdro.jobs.dispatch.roster import Entry, Roster
+from flowdro.jobs.dispatch.states import Standing, settle, standings
+from flowdro.jobs.frame import is_answered
+from flowdro.jobs.settings import as_plain
+from flowdro.jobs.sweep.config import SweepConfig
+from flowdro.jobs.sweep.merge import SUMMARY, merge
+from flowdro.jobs.sweep.plan import Point
+from flowdro.runs.folder import RunFolder, difference
+from flowdro.slurm.scheduler import Call, Scheduler, Size
+
+_NEVER_RUN = Standing("cancelled")
+
+
+@dataclass
+class Submission:
+    """One submission, made while the sweep's folder is claimed."""
+
+    config: SweepConfig
+    points: dict[str, Point]
+    run: RunFolder
+    roster: Roster
+    scheduler: Scheduler
+
+    def make(self) -> str | None:
+        """Submit what is neither done nor queued, and say so. None if the sweep is done."""
+        states, records = self._states(), {name: p.record for name, p in self.points.items()}
+        outdated = self._outdated(states)
+        missing = [point for name, point in self.points.items() if _lacks(point, states, self.run)]
+        unchanged = not missing and self.run.record.get("tasks") == records
+        if unchanged and self.run.done:
+            return None
+        if unchanged and states[SUMMARY].active:
+            self.scheduler.release()
+            return "All that is missing is in the queue already. Nothing more was submitted."
+
+        self.scheduler.check(["light", *{point.size for point in missing}])
+        provide((point.config for point in missing), self.roster.cluster)
+        group = self.run.record.get("group") or self._new_group()
+        with self.roster.submitting(self.scheduler):
+            shared = self._queue(missing, states, group)
+            for name in outdated:
+                shutil.rmtree(self.run.path / "tasks" / name, ignore_errors=True)
+            self.run.begin(as_plain(replace(self.config, out=None, overwrite=False)), "queued")
+            self.run.update(tasks=records, group=group)
+            for name in (p.name for p in missing if states.get(p.name, _NEVER_RUN).state == "done"):
+                RunFolder.open(self.run.path / "tasks" / name).update(status="queued")
+        if states.get(SUMMARY, _NEVER_RUN).active and (job := states[SUMMARY].job):
+            self.scheduler.cancel([job])
+
+        others = len(self.points) - len(missing)
+        rest = f" Done or queued already: {counted(others, 'task')}." if others else ""
+        return f"Submitted {stages(shared, len(missing))}.{rest}"
+
+    def _states(self) -> dict[str, Standing]:
+        """What has become of the earlier submissions."""
+        roster, scheduler = self.roster, self.scheduler
+        for name in self.run.record.get("tasks", ()):
+            roster.tasks.setdefault(name, Entry(f"tasks/{name}"))
+        roster.tasks.setdefault(SUMMARY, Entry("."))
+        if not (self.run.path / "jobs.json").exists() and self.run.record["status"] == "new":
+            return {}
+        if not self.run.done:
+            queue = settle(scheduler, lambda seen: seen.state == "ending")
+            # What a submission that was killed has left.
+            if scheduler.detached:
+                scheduler.cancel(queue.keys() - {entry.job for entry in roster.tasks.values()})
+        states = standings(roster, scheduler)
+        if self.run.record["status"] != "new":
+            return states
+        if any(standing.active for standing in states.values()):
+            raise InputError(
+                f"{self.run.path} still has tasks that are queued or running. To replace them, "
+                "first end them with flowdro cancel."
+            )
+        roster.tasks = {SUMMARY: Entry(".")}
+        return {}
+
+    def _outdated(self, states: dict[str, Standing]) -> list[str]:
+        """The tasks whose settings have changed. Only one that has no work to lose may change."""
+        outdated = []
+        for name, was in self.run.record.get("tasks", {}).items():
+            change = "this sweep has no such task"
+            if point := self.points.get(name):
+                here = {"job": point.job, **point.identity}
+                if not (change := difference({"job": was["job"], **was["identity"]}, here)):
+                    continue
+            started = (self.run.path / "tasks" / name / "run.json").exists()
+            if states[name].active or (started and states[name].state != "failed"):
+                raise InputError(
+                    f"{self.run.path} holds another sweep, with the task {name}: {change}. "
+                    "Choose another --out, or pass --overwrite to replace it."
+                )
+            del self.roster.tasks[name]
+            outdated += [name] if point else []
+        return outdated
+
+    def _queue(self, missing: list[Point], states: dict[str, Standing], group: str) -> int:
+        """Submit the three stages, and return how many tasks the first has."""
+        tasks = self.roster.tasks
+        shared = {point.pretraining: point for point in reversed(missing) if point.pretraining}
+        for name in tasks.keys() - {*self.points, *shared, SUMMARY}:
+            if states[name].state in ("failed", "cancelled"):
+                del tasks[name]
+        first = {
+            name: partial(run_pretraining, p.job, self._settings(p, name, group), p.identity)
+            for name, p in shared.items()
+            if states.get(name, _NEVER_RUN).state in ("failed", "cancelled")
+        }
+        after = _queued(states, shared)
+        after += self._send(first, shared[next(iter(first))].size, ()) if first else []
+
+        everything = _queued(states, states.keys() - {SUMMARY}) + after
+        for size in dict.fromkeys(point.size for point in missing):
+            calls = {
+                p.name: partial(run_task, p.job, self._settings(p, p.name, group), p.identity)
+                for p in missing
+                if p.size == size
+            }
+            everything += (ids := self._send(calls, size, after))
+            # Each array has a limit of its own.
+            after = after + ids if self.roster.cluster.parallelism else after
+        tracking = replace(self.config.wandb, group=group, name=self.config.wandb.name or SUMMARY)
+        summary = partial(merge, self.run.path.resolve(), tracking)
+        (job,) = self.scheduler.submit([summary], "light", everything)
+        tasks[SUMMARY] = Entry(".", job)
+        order = [
+            *(name for name in tasks if name != SUMMARY and name not in self.points),
+            *self.points,
+        ]
+        self.roster.tasks = {name: tasks[name] for name in [*order, SUMMARY]}
+        return len(first)
+
+    def _send(self, calls: dict[str, Any], size: Size, after: Sequence[str]) -> list[str]:
+        listed: list[Call] = list(calls.values())
+        ids = self.scheduler.submit(listed, size, after)
+        for name, job in zip(calls, ids, strict=True):
+            self.roster.tasks[name] = Entry(f"tasks/{name}", job)
+        return ids
+
+    def _settings(self, point: Point, name: str, group: str) -> Any:
+        """The point's config for the task `name`: its own, or its pretraining."""
+        tracking = point.config.wandb
+        if tracking.project is not None:
+            swept = {key.replace(".", "_"): value for key, value in point.swept.items()}
+            facts = {"sweep_job": point.entry, "swept": swept} if name == point.name else {}
+            extra, group = tracking.extra | facts, tracking.group or group
+            tracking = replace(tracking, group=group, name=name, extra=extra)
+        out = self.run.path.absolute() / "tasks" / name
+        return replace(point.config, out=str(out), wandb=tracking)
+
+    def _new_group(self) -> str:
+        return self.config.wandb.group or f"{self.run.path.resolve().name}-{uuid.uuid4().hex[:6]}"
+
+
+def stages(pretrainings: int, tasks: int) -> str:
+    """The jobs of a submission, in words."""
+    first = f"{counted(pretrainings, 'pretraining job')}, " if pretrainings else ""
+    return f"{first}{counted(tasks, 'task')} and a summary"
+
+
+def _lacks(point: Point, states: dict[str, Standing], run: RunFolder) -> bool:
+    standing = states.get(point.name, _NEVER_RUN)
+    if standing.state == "done":
+        return not is_answered(point.config, RunFolder.open(run.path / "tasks" / point.name))
+    return not standing.active
+
+
+def _queued(states: dict[str, Standing], names: Iterable[str]) -> list[str]:
+    """The jobs of those tasks that are in the queue."""
+    standings = (states.get(name, _NEVER_RUN) for name in names)
+    return [standing.job for standing in standings if standing.active and standing.job]

@@ -1,0 +1,79 @@
+"""What SLURM and the local pool have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+from flowdro.slurm.config import ClusterConfig
+
+Call = Callable[[], object]
+
+# A `team` gets all the nodes and GPUs of the config, a `single` one device, and a `light` no GPU.
+Size = Literal["team", "single", "light"]
+State = Literal["pending", "running", "ending", "completed", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the scheduler knows of a job. `detail` is its nodes, or why it waits or ended."""
+
+    state: State
+    detail: str = ""
+
+
+@dataclass
+class Scheduler(ABC):
+    """The jobs that have one `tag`. They start in the current folder, with more `environment`.
+
+    Attributes:
+        folder: Where their scripts and logs go.
+    """
+
+    # Whether jobs go on after this process, and how often it is polite to ask after them.
+    detached: ClassVar[bool]
+    poll_seconds: ClassVar[float]
+
+    config: ClusterConfig
+    folder: Path
+    tag: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027
+        """End the jobs that cannot outlive this process."""
+
+    @abstractmethod
+    def check(self, sizes: Collection[Size]) -> None:
+        """Refuse, with nothing submitted, unless jobs of these sizes could run."""
+
+    @abstractmethod
+    def describe(self, size: Size, count: int) -> str:
+        """How `count` calls would be run."""
+
+    @abstractmethod
+    def submit(self, calls: Sequence[Call], size: Size, after: Collection[str] = ()) -> list[str]:
+        """Queue a held job for each call, to run once the jobs `after` have ended in any way."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let the held jobs start."""
+
+    @abstractmethod
+    def queue(self) -> dict[str, Seen]:
+        """The jobs that have not ended, by id."""
+
+    @abstractmethod
+    def history(self, ids: Collection[str]) -> dict[str, Seen]:
+        """How those jobs ended, as far as that is on record."""
+
+    @abstractmethod
+    def cancel(self, ids: Collection[str] | None = None) -> None:
+        """Ask those jobs to end; by default, all."""
+
+    @abstractmethod
+    def logs(self, job: str) -> list[Path]:
+        """Where the processes of a job write, the first of them first."""

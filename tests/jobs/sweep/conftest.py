@@ -1,0 +1,129 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+
+# Oracles that need no torch. Each call leaves a line, and waits while the file `closed` exists.
+ORACLES = """
+import os, pathlib, signal, time
+
+HERE = pathlib.Path(__file__).parent
+
+def note(name, *facts):
+    with open(HERE / name, "a") as file:
+        print(*facts, os.getpid(), os.environ.get("SLURMD_NODENAME", "here"), file=file)
+
+note("started", os.environ.get("SLURM_JOB_ID", 0))
+
+def privacy(settings):
+    return 1 / settings["noise"]
+
+def error(settings):
+    note("begun", settings["noise"])
+    while (HERE / "closed").exists():
+        time.sleep(0.05)
+    if (HERE / f"fatal-{settings['noise']}").exists():
+        os.kill(os.getpid(), signal.SIGKILL)
+    note("ended", settings["noise"])
+    return settings["noise"] / 100
+"""
+
+SEARCH = {
+    "algorithm": "own",
+    "search": "random",
+    "budget": 4,
+    "space": {"custom": {"noise": {"low": 1, "high": 60, "integer": True}}},
+    "privacy": {"oracle": "oracles.py:privacy", "levels": [0.001, 1]},
+    "error": {"oracle": "oracles.py:error", "replications": 1, "fresh_replications": 2},
+}
+
+# A fixed model. Each training step leaves a line, and is slow while the file `slow` exists.
+MODEL = """
+import os, pathlib, time
+import torch
+
+HERE = pathlib.Path(__file__).parent
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(64, 10)
+
+    def forward(self, x):
+        if len(x) in (37, 74) and x.grad_fn is not None and (HERE / "slow").exists():
+            with open(HERE / f"steps-{os.environ.get('RANK', 0)}", "a") as file:
+                print(os.getpid(), file=file)
+            time.sleep(0.3)
+        return super().forward(x.flatten(1))
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Saves settings as YAML, and returns the file's name."""
+
+    def write(name, **settings):
+        (tmp_path / name).write_text(yaml.safe_dump(settings, sort_keys=False))
+        return name
+
+    return write
+
+
+@pytest.fixture
+def search(tmp_path, write):
+    """The config of a search that takes no time."""
+    (tmp_path / "oracles.py").write_text(ORACLES)
+    return write("search.yaml", **SEARCH)
+
+
+@pytest.fixture
+def watched(tmp_path):
+    """Settings for an attack whose steps can be counted and slowed down."""
+    (tmp_path / "net.py").write_text(MODEL)
+    flow = {"steps": 300, "batch_size": 74, "width": 16, "solver": "euler"}
+    return {"model": "net.py:Net", "flow": flow, "evaluation": {"steps": 3}}
+
+
+@pytest.fixture
+def lines(tmp_path):
+    """The words of each line that the oracles or the model have left in a file."""
+    return lambda name: (
+        [line.split() for line in (tmp_path / name).read_text().splitlines()]
+        if (tmp_path / name).exists()
+        else []
+    )
+
+
+@pytest.fixture(scope="session")
+def states(cli):
+    """Each task's state, as `flowdro status` prints it."""
+
+    def states(folder):
+        answer = cli("status", folder)
+        assert answer.status == 0, answer.err
+        table = answer.out.partition("\n\n")[0].splitlines()[1:]
+        return {line.split()[0]: line.split()[1] for line in table}
+
+    return states
+
+
+@pytest.fixture(scope="session")
+def job_of():
+    """The id of a task's latest job."""
+    return lambda folder, task: json.loads(Path(folder, "jobs.json").read_text())["tasks"][task][
+        "job"
+    ]
+
+
+@pytest.fixture
+def queue(slurm, tmp_path):
+    """The ids of this test's jobs, which are cancelled when it ends."""
+
+    def ids():
+        listed = slurm("squeue", "--array", "--noheader", "--format=%i|%Z").splitlines()
+        return {line.split("|")[0] for line in listed if line.endswith(f"|{tmp_path}")}
+
+    yield ids
+    if left := {job.partition("_")[0] for job in ids()}:
+        os.system(f"scancel --quiet {' '.join(left)}")

@@ -1,0 +1,114 @@
+"""Sweeps and searches on this machine, in real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+
+def started(*command):
+    return subprocess.Popen([sys.executable, "-m", "flowdro", *command], stderr=subprocess.DEVNULL)
+
+
+def test_a_sweep_runs_only_what_is_missing_or_failed(cli, write, search, states, lines, tmp_path):
+    def sweep(seeds, *flags):
+        jobs = [{"job": "pareto", "config": search, "grid": {"seed": seeds}}]
+        return cli("sweep", "--config", write("sweep.yaml", jobs=jobs), "--out", "s", *flags)
+
+    assert sweep([0]).status == 0
+    first = pd.read_csv("s/results.csv")
+    assert cli("pareto", "--config", search, "--seed", 1, "--out", "alone").status == 0
+    alone = pd.read_csv("alone/results.csv")
+    fatal = tmp_path / f"fatal-{min(set(alone['noise']) - set(first['noise']))}"
+    fatal.touch()
+
+    answer = sweep([0, 1])
+    assert answer.status == 1
+    assert "pareto_seed=1: it was killed by signal 9 (log: " in answer.err
+    assert states("s") == {"pareto_seed=0": "done", "pareto_seed=1": "failed", "summary": "done"}
+    assert "Only 1 of 2 tasks" in (tmp_path / "s/report.html").read_text()
+
+    fatal.unlink()
+    before = len(lines("started"))
+    assert "not reached" in sweep([0, 1]).out
+    assert "done already" in sweep([0, 1]).out
+    assert len(lines("started")) == before + 1
+    table = pd.read_csv("s/results.csv")
+    assert table["config.seed"].tolist() == [0] * 4 + [1] * 4
+    assert table["error"].tolist() == [*first["error"], *alone["error"]]
+
+    assert "pareto_seed=1: this sweep has no such task" in sweep([0]).err
+    assert "search is random there and grid here" in sweep([0, 1], "--set={search: grid}").err
+    assert sweep([0, 1], "--set={budget: 5}").status == 0
+    assert len(pd.read_csv("s/results.csv")) == 10
+
+
+@pytest.mark.parametrize("stop", ["cancel", "kill"])
+def test_the_tasks_end_with_their_sweep(cli, write, search, states, lines, until, tmp_path, stop):
+    (tmp_path / "closed").touch()
+    jobs = [{"job": "pareto", "config": search, "grid": {"seed": [0, 1]}}]
+    cluster = write("one.yaml", scheduler="local", parallelism=1)
+    command = ["sweep", "--config", write("s.yaml", jobs=jobs), "--cluster", cluster, "--out", "s"]
+    with started(*command) as process:
+        try:
+            until(lambda: lines("begun"))
+            assert list(states("s").values()) == ["running", "pending", "pending"]
+            assert "Nothing more was submitted" in cli(*command).err
+            if stop == "cancel":
+                assert "Cancelled 3 jobs" in cli("cancel", "s").out
+                assert process.wait() == 143
+        finally:
+            process.kill()
+    until(lambda: "running" not in states("s").values())
+    record = json.loads((tmp_path / "s/tasks/pareto_seed=0/run.json").read_text())
+    assert record["status"] == "interrupted"
+    assert set(states("s").values()) == {"cancelled"}
+
+
+def test_workers_share_the_trials_and_survive_a_deadly_one(cli, search, lines, tmp_path):
+    command = ["pareto", "--config", search, "--budget", 6]
+    assert cli(*command, "--out", "alone").status == 0
+    alone = pd.read_csv("alone/results.csv")
+    (tmp_path / f"fatal-{alone['noise'][2]}").touch()
+    (tmp_path / "begun").unlink()
+
+    assert cli(*command, "--workers", 2, "--out", "run").status == 0
+    table = pd.read_csv("run/results.csv")
+    assert table["noise"].tolist() == alone["noise"].tolist()
+    assert table["status"].tolist() == ["ok", "ok", "failed", "ok", "ok", "ok"]
+    assert table["error"].drop(2).tolist() == alone["error"].drop(2).tolist()
+    assert "3 workers were killed" in table["note"][2]
+    assert str(os.getpid()) not in {pid for _, pid, _ in lines("begun")}
+
+
+def test_two_processes_save_at_the_step_and_resume_exactly(
+    cli, write, watched, lines, until, results, tmp_path
+):
+    config = write("a.yaml", radius=0.3, **watched)
+    command = ["attack", "--config", config, "--trainer.devices=2", "--flow.steps=40"]
+    command += ["--flow.gated=false", "--evaluation.methods=[]"]
+    assert cli(*command, "--out", "whole").status == 0
+
+    (tmp_path / "slow").touch()
+    with started(*command, "--out", "run") as process:
+        until(lambda: len(lines("steps-1")) >= 2)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 143
+    error = json.loads((tmp_path / "run/run.json").read_text())["error"]
+    assert error.endswith(f"stopped at step {len(lines('steps-1'))}")
+
+    (tmp_path / "slow").unlink()
+    assert cli(*command, "--out", "run").status == 0
+    pd.testing.assert_frame_equal(
+        *map(results, [tmp_path / "run", tmp_path / "whole"]), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("command", ["status", "cancel"])
+def test_a_folder_that_is_no_run_is_refused(refused, command):
+    assert "has no run.json" in refused(command, ".")
+    assert "name the folder" in refused(command)

@@ -168,8 +168,9 @@ def _listed(text: str, hint: Any) -> str:
 # A sweep builds thousands of configs, nearly all from the same few values.
 @functools.lru_cache(maxsize=4096)
 def _parsed(key: str, text: str, hint: Any) -> Any:
-    # The parser reads all values as YAML, to which a column called "#1" is a comment.
-    if set(_options(hint)) == {str, NoneType} and text != "null":
+    # The parser reads all values as YAML, to which "#1" is a comment and 2:00:00 a number.
+    options = set(_options(hint))
+    if (options == {str, NoneType} and text != "null") or (str in options and ":" in text):
         return text
     try:
         return _parser_of(hint).parse_args([f"--value={(text := _listed(text, hint))}"]).value

@@ -59,11 +59,14 @@ class ProgressBars(Watcher):
 def show(summary: Summary) -> None:
     """Print a summary on standard output. Users' text is never read as markup."""
     console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        # A file has no edge, and a folded cell could not be searched for.
+        console.width = 1000
     if summary.text:
         print(summary.text, end="\n\n")
     for title, rows in {"": summary.rows, **summary.tables}.items():
         if rows:
-            table = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left")
+            table = Table(box=box.SIMPLE_HEAD, title=title or None, title_justify="left")
             for index, name in enumerate(rows[0]):
                 table.add_column(name, justify="right" if index else "left", overflow="fold")
             for row in rows:

@@ -74,9 +74,14 @@ class Submission:
             return {}
         if not self.run.done:
             queue = settle(scheduler, lambda seen: seen.state == "ending")
-            # What a submission that was killed has left.
             if scheduler.detached:
+                # These are what a submission that was killed has left.
                 scheduler.cancel(queue.keys() - {entry.job for entry in roster.tasks.values()})
+            elif queue:
+                raise InputError(
+                    f"another process is running the sweep in {self.run.path}. Wait for it, or "
+                    "end it with flowdro cancel."
+                )
         states = standings(roster, scheduler)
         if self.run.record["status"] != "new":
             return states

@@ -57,7 +57,7 @@ def test_the_tasks_end_with_their_sweep(cli, write, search, states, lines, until
         try:
             until(lambda: lines("begun"))
             assert list(states("s").values()) == ["running", "pending", "pending"]
-            assert "Nothing more was submitted" in cli(*command).err
+            assert "another process is running the sweep" in cli(*command).err
             if stop == "cancel":
                 assert "Cancelled 3 jobs" in cli("cancel", "s").out
                 assert process.wait() == 143

@@ -41,7 +41,7 @@ SEARCH = {
 
 # A fixed model. Each training step leaves a line, and is slow while the file `slow` exists.
 MODEL = """
-import os, pathlib, time
+import os, pathlib, time, traceback
 import torch
 
 HERE = pathlib.Path(__file__).parent
@@ -51,7 +51,8 @@ class Net(torch.nn.Linear):
         super().__init__(64, 10)
 
     def forward(self, x):
-        if len(x) in (37, 74) and x.grad_fn is not None and (HERE / "slow").exists():
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        if (HERE / "slow").exists() and "training_step" in callers:
             with open(HERE / f"steps-{os.environ.get('RANK', 0)}", "a") as file:
                 print(os.getpid(), file=file)
             time.sleep(0.3)
@@ -81,7 +82,7 @@ def search(tmp_path, write):
 def watched(tmp_path):
     """Settings for an attack whose steps can be counted and slowed down."""
     (tmp_path / "net.py").write_text(MODEL)
-    flow = {"steps": 300, "batch_size": 74, "width": 16, "solver": "euler"}
+    flow = {"steps": 300, "width": 16, "solver": "euler"}
     return {"model": "net.py:Net", "flow": flow, "evaluation": {"steps": 3}}
 
 

@@ -66,7 +66,8 @@ def test_the_tasks_end_with_their_sweep(cli, write, search, states, lines, until
     until(lambda: "running" not in states("s").values())
     record = json.loads((tmp_path / "s/tasks/pareto_seed=0/run.json").read_text())
     assert record["status"] == "interrupted"
-    assert set(states("s").values()) == {"cancelled"}
+    first = "cancelled" if stop == "cancel" else "failed"
+    assert list(states("s").values()) == [first, "cancelled", "cancelled"]
 
 
 def test_workers_share_the_trials_and_survive_a_deadly_one(cli, search, lines, tmp_path):

@@ -9,5 +9,7 @@ robust:
 flow:
   width: 128
   solver: euler
+  # Against a robust model few mistakes are cheap, and a switch would shut on them all.
+  gated: false
   steps: 200
   lr: 0.004

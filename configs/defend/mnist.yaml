@@ -1,12 +1,12 @@
 # LeNet, trained at a wider radius than it is attacked at. About ten minutes on two cores.
 data: mnist
 model: lenet
-radius: 1.8
+radius: 1.7
 attack_radius: 1
 pretrain:
   epochs: 6
 robust:
-  steps: 2600
+  steps: 1800
   lr: 0.008
 flow:
   field: mlp

@@ -80,7 +80,7 @@ class RobustConfig:
     batch_size: int = 64
     lr: float = 2e-3
     weight_decay: float = 0.01
-    ascents: int = 2
+    ascents: int = 3
     field: Literal["mlp", "unet"] = "mlp"
     width: int | None = None
     flip: bool = False

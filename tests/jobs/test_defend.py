@@ -108,7 +108,8 @@ def test_attack_loads_the_weights_of_a_built_in_model(whole, attack, results):
 
 def test_weights_of_another_width_are_refused(whole, refused):
     weights = whole / "weights" / "flow.safetensors"
-    assert "pretrain.width" in refused("attack", "--weights", weights, "--pretrain.width=8")
+    flags = ["--weights", weights, "--pretrain.width=8", "--out=run"]
+    assert "pretrain.width" in refused("attack", *flags)
 
 
 def test_the_users_model_gets_its_weights_back_under_its_own_names(defend, attack, results, digits):

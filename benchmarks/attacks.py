@@ -7,14 +7,13 @@ The presets were tuned on validation data, against models of `pretrain.seed` 100
 model of seed 0 on test data. With `--keep FOLDER`, an interrupted run goes on where it stopped.
 """
 
-import argparse
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 import torch
-from harness import hardware, preset, verdict
+from harness import QUICK, hardware, parser_for, preset, verdict
 
 from flowdro.api.worst import Origin, WorstCase
 from flowdro.evaluation.arena import Arena
@@ -71,13 +70,14 @@ def radius_that_keeps(arena: Arena, share: float, guess: float) -> float:
     return float(f"{match(lost, 1 - share, guess, tolerance=0.05, attempts=4):.2g}")
 
 
-def measure(name: str, samples: int, keep: Path | None) -> dict[str, pd.DataFrame]:
+def measure(name: str, samples: int, keep: Path | None, quick: bool) -> dict[str, pd.DataFrame]:
     """The table of each objective, indexed by method."""
     setting, tables, radius = SETTINGS[name], {}, None
     for objective in ("risk", "error"):
         overrides = {"objective": objective, "evaluation.samples": samples}
         overrides["evaluation.methods"] = f"[flow+refine,pgd-l2,pgd-linf,{setting.also}]"
-        config = preset(name, overrides | setting.overrides.get(objective, {}))
+        overrides |= QUICK if quick else setting.overrides.get(objective, {})
+        config = preset(name, overrides)
         folder = keep and keep / name / objective
         workshop = Workshop(choose_device(), config.trainer, folder=folder)
         subject = prepare(config, workshop)
@@ -86,7 +86,7 @@ def measure(name: str, samples: int, keep: Path | None) -> dict[str, pd.DataFram
         if radius is None:
             radius, machine = config.budgets[0].radius, hardware(workshop.device)
             print(f"{name} on {machine}; pretraining took {subject.seconds['model']:.0f} s")
-            if setting.kept is not None:
+            if setting.kept is not None and not quick:
                 held_out = replace(arena, samples=drawn(problem.val, samples))
                 radius = radius_that_keeps(held_out, setting.kept, radius)
 
@@ -130,10 +130,10 @@ def judge(name: str, tables: dict[str, pd.DataFrame]) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("preset", choices=SETTINGS)
     parser.add_argument("--samples", type=int, help="how many test samples to attack")
     parser.add_argument("--keep", type=Path, help="a folder for checkpoints and outcomes")
     chosen = parser.parse_args()
-    count = chosen.samples or SETTINGS[chosen.preset].samples
-    judge(chosen.preset, measure(chosen.preset, count, chosen.keep))
+    count = chosen.samples or (4 if chosen.quick else SETTINGS[chosen.preset].samples)
+    judge(chosen.preset, measure(chosen.preset, count, chosen.keep, chosen.quick))

@@ -9,16 +9,16 @@ and its set-up is not timed. Ours is timed with its sampling and its set-up. The
 both did the same work.
 """
 
-import argparse
 import copy
 import statistics
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from harness import parser_for
 from opacus import PrivacyEngine
 from torch import nn
 from torch.utils.data import DataLoader
@@ -147,7 +147,7 @@ def compare(name: str, case: Case, repeats: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
@@ -156,7 +156,10 @@ def main() -> None:
     print("| network | lot | steps | batched | Opacus, s | ours, s | speed-up | errors |")
     print("| --- " * 8 + "|")
     for name in options.cases:
-        compare(name, CASES[name], options.repeats)
+        case = CASES[name]
+        if options.quick:
+            case = replace(case, lot_sizes=case.lot_sizes[:1], steps=2)
+        compare(name, case, 1 if options.quick else options.repeats)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""What the attack benchmarks share: a preset's problem, the hardware's name, and verdicts."""
+"""What the benchmarks share: a parser, a preset's problem, the hardware's name, and verdicts."""
 
+import argparse
 import platform
 import re
 from collections.abc import Mapping
@@ -9,6 +10,27 @@ import torch
 
 from flowdro.jobs.attack.config import AttackConfig
 from flowdro.jobs.settings import build_config, read_config
+
+# With these a preset takes seconds.
+QUICK = {
+    "max_samples": 128,
+    "pretrain.epochs": 4,
+    "pretrain.width": 4,
+    "pretrain.batch_size": 32,
+    "flow.steps": 2,
+    "flow.width": 8,
+    "flow.batch_size": 16,
+    "evaluation.steps": 2,
+    "trainer.precision": "32-true",
+    "trainer.compile": False,
+}
+
+
+def parser_for(doc: str) -> argparse.ArgumentParser:
+    """A benchmark's parser, with the flag that all of them have."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="only show that it runs")
+    return parser
 
 
 def preset(name: str, overrides: Mapping[str, object]) -> AttackConfig:

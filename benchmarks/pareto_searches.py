@@ -11,7 +11,6 @@ data, and the hypervolume of those errors is its score. Every trial and every me
 as it ends, so `run` can be stopped and started again, and processes can share out `--seeds`.
 """
 
-import argparse
 import json
 import time
 import warnings
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import optuna
+from harness import parser_for
 
 from flowdro.base.files import write_text
 from flowdro.jobs.pareto.config import ParetoConfig
@@ -82,10 +82,15 @@ class OptunaSearch(Search):
 class Bench:
     """The searches of one preset, on the very trials that `flowdro pareto` would run."""
 
-    def __init__(self, preset: str, out: Path, floor: float) -> None:
+    def __init__(self, preset: str, out: Path, floor: float, quick: bool) -> None:
         self.protocol, self.out = PROTOCOLS[preset], out / preset
+        self.most, self.proposals = (4, 1) if quick else (256, 6)
+        if quick:
+            self.protocol, self.out = Protocol(1, 1, 2), out / f"{preset}-quick"
         runs = {"replications": self.protocol.runs, "fresh_replications": self.protocol.fresh_runs}
         settings = read_config("pareto", preset) | {"error": runs}
+        if quick and "data" in settings:
+            settings["max_samples"] = 600
         self.study = Study(build_config(ParetoConfig, settings))
         self.problem = self.study.problem
         epsilon, error = self.problem.objectives
@@ -110,11 +115,11 @@ class Bench:
             pool = self.history(name, 0, self.protocol.pool)
             history = [pool[i] for i in np.random.default_rng(seed).permutation(len(pool))]
         else:
-            history = self.history(name, seed, BUDGETS[name])
+            history = self.history(name, seed, min(BUDGETS[name], self.most))
         path, self.study.config.seed = self.out / f"{name}-{seed}-errors.json", seed
         fresh = json.loads(path.read_text()) if path.exists() else {}
         objectives, scores = self.judged, {}
-        for count in (count for count in (32, 64, 256) if count <= BUDGETS[name]):
+        for count in sorted({min(count, BUDGETS[name], self.most) for count in (32, 64, 256)}):
             measured = []
             for trial in Front(history[:count], objectives).optimal:
                 if trial.values["epsilon"] >= objectives[0].reference:
@@ -145,13 +150,13 @@ class Bench:
 
     def proposal(self) -> Iterator[str]:
         """Seconds for each of five proposals, with 256 random trials behind them."""
-        history = self.history("random", 0, 256)[:256]
+        history = self.history("random", 0, self.most)[: self.most]
         for name in ("exact", "hvpoi", "nehvi"):
             seconds = []
             search = search_class(name)(self.problem, 512)
             for trial in history:
                 search.tell(trial)
-            for _ in range(6):
+            for _ in range(self.proposals):
                 start = time.perf_counter()
                 trial = search.ask()
                 seconds.append(time.perf_counter() - start)
@@ -165,7 +170,7 @@ def error_of(scores: list[float]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("action", choices=["run", "table", "proposal"])
     parser.add_argument("preset", choices=PROTOCOLS)
     parser.add_argument("--out", type=Path, required=True)
@@ -175,7 +180,7 @@ def main() -> None:
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-    bench = Bench(options.preset, options.out, options.floor)
+    bench = Bench(options.preset, options.out, options.floor, options.quick)
     if options.action == "run":
         for seed in options.seeds or range(bench.protocol.seeds):
             for name in options.searches:

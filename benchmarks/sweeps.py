@@ -5,7 +5,6 @@
 It needs SLURM. No job runs: all are told to begin in a day, and are cancelled afterwards.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import time
 from pathlib import Path
 
 import yaml
+from harness import parser_for, verdict
 
 # The same number of jobs with nothing checked, recorded or merged.
 BARE = """
@@ -55,20 +55,19 @@ def measure(folder: Path, tasks: int, partition: str | None) -> dict[str, float]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--tasks", type=int, default=1000)
     parser.add_argument("--partition")
     options, rounds = parser.parse_args(), []
-    for _ in range(3):
+    if options.quick:
+        options.tasks = 10
+    for _ in range(1 if options.quick else 3):
         with tempfile.TemporaryDirectory(dir=".") as folder:
             rounds.append(measure(Path(folder).resolve(), options.tasks, options.partition))
     median = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
     for name, value in median.items():
         print(f"{name:<24}{value:6.2f} s")
     print(f"submission / bare submitit: {median['flowdro sweep'] / median['bare submitit']:.1f}")
-
-    from harness import verdict
-
     verdict(f"seconds to submit {options.tasks} tasks", median["flowdro sweep"], most=15)
     verdict("seconds for their status", median["flowdro status"], most=3)
 

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from harness import hardware, preset, verdict
+from harness import QUICK, hardware, parser_for, preset, verdict
 
 import flowdro
 from flowdro.base.watching import Watcher
@@ -28,7 +28,6 @@ from flowdro.transport.config import Budget, FlowConfig
 from flowdro.transport.fields import FIELDS
 
 CONFIG = preset("mnist", {})
-STEPS, TURNS = 150, 5
 
 
 def clock() -> float:
@@ -88,35 +87,39 @@ def growth(samples: int) -> tuple[float, float, float]:
 
 
 def main() -> None:
+    quick = parser_for(__doc__).parse_args().quick
+    steps, count, sizes = (3, 1, (200, 400)) if quick else (150, 5, (8_000, 80_000))
     # A child inherits its parent's peak memory, so these come before the parent has grown.
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        small, large = pool.map(growth, (8_000, 80_000))
+        small, large = pool.map(growth, sizes)
     device = choose_device()
     print(hardware(device))
-    for name, (seconds, peak, data) in {"8,000": small, "80,000": large}.items():
-        print(f"{name} samples: {seconds:.1f} s, {peak:.0f} MB at the peak, {data:.0f} MB of data")
+    for size, (seconds, peak, data) in zip(sizes, (small, large), strict=True):
+        print(
+            f"{size:,} samples: {seconds:.1f} s, {peak:.0f} MB at the peak, {data:.0f} MB of data"
+        )
     verdict("time, with ten times the samples", large[0] / small[0], most=11)
     verdict(
         "memory added over data added", (large[1] - small[1]) / (large[2] - small[2]), most=1.25
     )
 
-    problem = prepare(CONFIG, Workshop(device)).problem
+    problem = prepare(preset("mnist", QUICK) if quick else CONFIG, Workshop(device)).problem
     problem, config = (
         replace(problem, val=drawn(problem.val, 64)),
-        replace(CONFIG.flow, steps=STEPS),
+        replace(CONFIG.flow, steps=steps),
     )
     turns = [
-        (block_seconds(problem, config)[0], bare_seconds(problem, config)) for _ in range(TURNS)
+        (block_seconds(problem, config)[0], bare_seconds(problem, config)) for _ in range(count)
     ]
     ours, bare = (
-        STEPS * config.batch_size / statistics.median(each) for each in zip(*turns, strict=True)
+        steps * config.batch_size / statistics.median(each) for each in zip(*turns, strict=True)
     )
     print(f"samples a second: {ours:,.0f} in flowdro, {bare:,.0f} in the bare loop")
     verdict("speed over the bare loop's", ours / bare, least=0.85)
 
     # A later block first carries the data through the one before, which ten epochs amortise.
-    few = replace(problem, train=drawn(problem.train, STEPS * config.batch_size // 10))
+    few = replace(problem, train=drawn(problem.train, steps * config.batch_size // 10))
     laps = [block_seconds(few, replace(config, blocks=3)) for _ in range(3)]
     verdict("third block over the first", statistics.median(c / a for a, _, c in laps), most=1.15)
 

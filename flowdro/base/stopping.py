@@ -61,17 +61,6 @@ def ignoring() -> Iterator[None]:
         _state.deferring = outer
 
 
-@contextmanager
-def shielded() -> Iterator[None]:
-    """Hold the heeded signals back. A process started meanwhile inherits that, and so survives
-    a scheduler that signals every process of a job."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _state.heeded)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
 def received() -> set[int]:
     """The heeded signals that have come."""
     return _state.received

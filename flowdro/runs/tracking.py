@@ -5,7 +5,7 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -53,7 +53,7 @@ class Tracker(Watcher):
     def __enter__(self) -> Self:
         if self.config.project is not None:
             self.run.update(wandb_id=self.run.record.get("wandb_id") or uuid.uuid4().hex[:16])
-            with self._tolerant(), stopping.shielded():
+            with self._tolerant():
                 self.session = self._start()
         return self
 
@@ -61,6 +61,10 @@ class Tracker(Watcher):
         if self.session is not None:
             with self._tolerant():
                 self.session.finish(exit_code=int(kind is not None))
+        if stopping.received() and "wandb" in sys.modules:
+            # The signal may have ended W&B's process, of which it would complain at exit.
+            with suppress(Exception):
+                sys.modules["wandb"].teardown()
 
     @contextmanager
     def timeline(self) -> Iterator[None]:
@@ -162,7 +166,8 @@ class Tracker(Watcher):
             yield
         except Exception as error:
             self.session = None
-            _warn(f"W&B failed, and the run goes on without it: {error}")
+            if not stopping.received():
+                _warn(f"W&B failed, and the run goes on without it: {error}")
 
 
 def without_key(message: str) -> str:

@@ -23,7 +23,9 @@ def online(tmp_path):
         environment |= {"WANDB_BASE_URL": url, "WANDB_API_KEY": KEY, "HOME": str(tmp_path)}
         del environment["WANDB_MODE"]
         command = [sys.executable, "-m", "flowdro", *command]
-        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+        return subprocess.run(
+            command, env=environment, cwd=tmp_path, capture_output=True, text=True
+        )
 
     return run
 

@@ -51,9 +51,9 @@ def test_an_attack_outlives_preemption_its_limit_and_kill_9(
     assert cli(*command).status == 0
     job = job_of("s", "attack")
     training(1)
-    slurm("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wait", "--wrap=true")
+    slurm("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    until(lambda: states("s")["attack"] == "pending")
     assert saved_step(run) == sum(attempts().values())
-    assert states("s")["attack"] == "pending"
 
     training(2)
     slurm("scancel", "--signal=USR2", job)

@@ -23,6 +23,8 @@ _CAUSES = {
     "PREEMPTED": "it was preempted, and this cluster does not requeue",
     "DEADLINE": "it missed its deadline",
 }
+_ENDINGS = {"COMPLETED": Seen("completed"), "CANCELLED": Seen("cancelled")}
+_ENDINGS |= {state: Seen("failed", cause) for state, cause in _CAUSES.items()}
 
 
 class Refusal(RunError):  # noqa: N818
@@ -87,26 +89,24 @@ def accounted(ids: Collection[str]) -> dict[str, Seen]:
     jobs = ",".join(sorted({job.partition("_")[0] for job in ids}))
     columns = "--format=JobID,State,ExitCode"
     try:
-        text = run("sacct", "--allocations", "--noheader", "--parsable2", columns, f"--jobs={jobs}")
+        text = run("sacct", "--noheader", "--parsable2", columns, f"--jobs={jobs}")
     except (Refusal, InputError):  # Not every cluster keeps accounts.
         return {}
-    rows = (line.split("|") for line in text.splitlines())
-    endings = {job: _ending(state.split()[0], code) for job, state, code in rows}
-    return {job: ending for job, ending in endings.items() if ending is not None}
-
-
-def _ending(state: str, code: str) -> Seen | None:
-    if state in ("COMPLETED", "CANCELLED"):
-        return Seen("completed" if state == "COMPLETED" else "cancelled")
-    if state in _CAUSES:
-        return Seen("failed", _CAUSES[state])
-    if state != "FAILED":  # The accounts lag behind the queue.
-        return None
-    status, number = map(int, code.split(":"))
-    return Seen("failed", exit_cause(-number or status))
+    endings: dict[str, Seen] = {}
+    for name, state, code in (line.split("|") for line in text.splitlines()):
+        (job, _, step), (status, signal) = name.partition("."), map(int, code.split(":"))
+        if not step:
+            # The accounts lag behind the queue, so they may still call the job running.
+            failure = {"FAILED": Seen("failed", exit_cause(-signal or status))}
+            if ending := (_ENDINGS | failure).get(state.split()[0]):
+                endings[job] = ending
+        elif step.isdecimal() and job in endings and endings[job].detail.startswith("exit"):
+            # Only its step tells that a process was killed.
+            killed = Seen("failed", exit_cause(-signal)) if signal else endings[job]
+            endings[job] = _ENDINGS[state] if state == "OUT_OF_MEMORY" else killed
+    return endings
 
 
 def exit_cause(status: int) -> str:
-    """An exit status in words. A negative one is a signal, as is one above 128 from a shell."""
-    number = -status if status < 0 else status - 128
-    return f"it was killed by signal {number}" if 0 < number < 65 else f"exit status {status}"
+    """An exit status in words. A negative one is a signal."""
+    return f"it was killed by signal {-status}" if status < 0 else f"exit status {status}"

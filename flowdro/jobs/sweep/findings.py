@@ -39,7 +39,7 @@ def findings(
 
     records = [task.run.record for task in finished]
     return {
-        "headline": _headline(len(finished), len(missing)),
+        "headline": _headline(len(finished), len(missing), _showcase(next(iter(entries.values())))),
         "rows": [],
         "tables": tables,
         "notes": notes,
@@ -55,9 +55,10 @@ def findings(
     }
 
 
-def _headline(done: int, missing: int) -> str:
+def _headline(done: int, missing: int, example: Finished) -> str:
     if not missing:
-        return f"The sweep is complete, with {counted(done, 'task')}."
+        found = example.run.record["headline"]
+        return f"The sweep is complete, with {counted(done, 'task')}. From {example.name}: {found}"
     return (
         f"Only {done:,} of {done + missing:,} tasks have finished. These results leave out the "
         "others, which may be the hardest."
@@ -80,9 +81,14 @@ def _pooled(entry: str, tasks: list[Finished]) -> tuple[list[dict[str, str]], Ex
     return rows, (f"{kind}-{entry}", caption, partial(draw, first)), len(curves)
 
 
+def _showcase(tasks: list[Finished]) -> Finished:
+    """The first seed of the last settings: chosen by its place, and never by its results."""
+    return list(pooling.over_seeds(tasks).values())[-1][0]
+
+
 def _borrowed(entry: str, tasks: list[Finished], folder: Path) -> dict[str, str]:
-    """The figures of one task, chosen by its place in the grid and not by its results."""
-    task, captions = list(pooling.over_seeds(tasks).values())[-1][0], {}
+    """The figures of one task."""
+    task, captions = _showcase(tasks), {}
     for name, caption in task.run.record["figures"].items():
         if (source := task.run.path / "figures" / f"{name}.png").exists():
             shutil.copyfile(source, folder / "figures" / f"task-{entry}-{name}.png")

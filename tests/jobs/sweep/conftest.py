@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -127,4 +126,4 @@ def queue(slurm, tmp_path):
 
     yield ids
     if left := {job.partition("_")[0] for job in ids()}:
-        os.system(f"scancel --quiet {' '.join(left)}")
+        slurm("scancel", "--quiet", *left)

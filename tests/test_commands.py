@@ -1,0 +1,164 @@
+"""Every command in the README and the docs, run in order in a folder with a user's files."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from flowdro.jobs.catalogue import JOBS
+from flowdro.jobs.settings import keys_of
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# Each command takes those of these keys that it has.
+SHORT = {
+    "flow.steps": 3,
+    "flow.width": 8,
+    "flow.batch_size": 4,
+    "pretrain.epochs": 2,
+    "encoder.epochs": 40,
+    "evaluation.steps": 2,
+    "evaluation.samples": 4,
+    "budget": 2,
+    "error.fresh_replications": 2,
+}
+ONE_EPOCH = ["--space.epochs=1", "--space.noise_multiplier=16", "--space.lot_size=64"]
+
+NET = """
+import torch
+
+def build():
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))
+"""
+DATA = """
+import lightning, numpy, torch
+
+class MyDataModule(lightning.LightningDataModule):
+    def __init__(self, root):
+        super().__init__()
+        self.arrays = numpy.load(f"{root}/all.npz")
+
+    def train_dataloader(self):
+        pairs = torch.utils.data.TensorDataset(*map(torch.tensor, self.arrays.values()))
+        return torch.utils.data.DataLoader(pairs, 16)
+"""
+
+
+def commands(page):
+    """The words of each command, as bash reads them: from blocks, and benchmarks from the text."""
+    text = page.read_text(encoding="utf-8")
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    # .ci/run and test_installation.py install the package and run its tests.
+    lines = [line for line in lines if "pip install" not in line]
+    lines += re.findall(r"`(python benchmarks/[^`]*)`", text)
+    record = "{0}() {{ printf '%s\\0' {0} \"$@\"; echo; }}"
+    script = "\n".join([*map(record.format, ["flowdro", "python", "wandb"]), *lines])
+    printed = subprocess.check_output(
+        ["bash", "-ef", "-c", script], env={"PATH": ""}, text=True, executable=shutil.which("bash")
+    )
+    return [line.split("\0")[:-1] for line in dict.fromkeys(printed.splitlines())]
+
+
+@pytest.fixture(scope="module")
+def users_files(tmp_path_factory, digits):
+    folder = tmp_path_factory.mktemp("user")
+    x, y = (part[:200].numpy() for part in digits["train"])
+    (folder / "scans").mkdir()
+    for name in ("mine", "train", "scans/all"):
+        np.savez(folder / f"{name}.npz", x=x, y=y)
+    np.savez(folder / "test.npz", x=digits["test"][0].numpy(), y=digits["test"][1].numpy())
+    table = pd.DataFrame(x.reshape(200, 64)[:, 18:22], columns=[*"abcd"]).assign(outcome=y % 2)
+    for name in ("mine", "new"):
+        table.to_csv(folder / f"{name}.csv", index=False)
+    for index, image in enumerate(x[:16]):
+        (photos := folder / "photos" / str(index % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(255 * image[0])).convert("RGB").save(photos / f"{index}.png")
+    (folder / "net.py").write_text(NET)
+    (folder / "data.py").write_text(DATA)
+    torch.manual_seed(0)
+    torch.save(runpy.run_path(str(folder / "net.py"))["build"]().state_dict(), folder / "net.pt")
+    save_file(timm.create_model("resnet18").state_dict(), folder / "model.safetensors")
+    return folder
+
+
+@pytest.fixture
+def run(cli, users_files, real_data, tmp_path, monkeypatch, capsys):
+    """Runs one command, shortened."""
+    shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLOWDRO_DATA", str(real_data))
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+
+    def run(program, name, *flags):
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", [str(ROOT / name), *flags, "--quick"])
+            runpy.run_path(str(ROOT / name), run_name="__main__")
+            assert re.search(r"\d", capsys.readouterr().out)
+            return
+        if name == "apply" and "new.npz" in flags:
+            new_data_for(flags[0])
+        answer = cli(name, *flags, *shortening(name, flags))
+        assert answer.status == 0, f"{name} {flags}: {answer.err}"
+
+    return run
+
+
+def shortening(name, flags):
+    if name == "sweep":
+        keys = ", ".join(
+            f"{key}: {value}"
+            for key, value in SHORT.items()
+            if "." in key and not key.startswith("error")
+        )
+        return [
+            "--set",
+            f"{{{keys}, max_samples: 128}}",
+            "--grid={radius: [1], seed: [0], objective: [risk]}",
+        ]
+    if name not in JOBS:
+        return ["--dry_run"] if name == "dashboard" else []
+    keys = keys_of(JOBS[name].config_class)
+    short = [f"--{key}={value}" for key, value in SHORT.items() if key in keys]
+    if name != "pareto":
+        return [*short, "--max_samples=128"]
+    private_training = any(flag.startswith(("adult", "mnist")) for flag in flags)
+    return [*short, *(["--max_samples=2000", *ONE_EPOCH] if private_training else [])]
+
+
+def new_data_for(folder):
+    side = 28 if "data: mnist" in Path(folder, "config.yaml").read_text() else 8
+    x = np.random.default_rng(0).random((20, 1, side, side), dtype=np.float32)
+    np.savez("new.npz", x=x, y=np.arange(20) % 10)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if commands(p) and p.name != "cluster.md"], ids=lambda p: p.name
+)
+def test_the_commands_of_a_page(run, page):
+    for command in commands(page):
+        run(*command)
+
+
+def test_the_commands_of_the_cluster_page(run, slurm, until, cli):
+    Path("cluster.yaml").write_text("scratch: scratch")
+    for program, name, *flags in commands(ROOT / "docs/cluster.md"):
+        if program == "wandb":
+            until(lambda: "Report:" in cli("status", "runs/s").out)
+            folders = Path("scratch").glob(flags[0].removeprefix("/scratch/me/flowdro/"))
+            command = [sys.executable, "-m", "wandb", name, "--dry-run", *folders]
+            listed = subprocess.run(command, capture_output=True, text=True, check=True)
+            assert (listed.stdout + listed.stderr).count("offline-run-") == 3
+        else:
+            run(program, name, *flags, *["--wait", "--workers=1"] * (name == "pareto"))

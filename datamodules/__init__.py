@@ -7,9 +7,16 @@ if TYPE_CHECKING:
     from flowdro.datamodules.adult import AdultDataModule
     from flowdro.datamodules.cifar10 import CIFAR10DataModule
     from flowdro.datamodules.digits import DigitsDataModule
+    from flowdro.datamodules.missing_digit import MissingDigitDataModule
     from flowdro.datamodules.mnist import MNISTDataModule
 
-__all__ = ["AdultDataModule", "CIFAR10DataModule", "DigitsDataModule", "MNISTDataModule"]
+__all__ = [
+    "AdultDataModule",
+    "CIFAR10DataModule",
+    "DigitsDataModule",
+    "MNISTDataModule",
+    "MissingDigitDataModule",
+]
 
 # Checking a config imports this package, and must not wait for torch.
 _HOMES = {
@@ -17,6 +24,7 @@ _HOMES = {
     "CIFAR10DataModule": "cifar10",
     "DigitsDataModule": "digits",
     "MNISTDataModule": "mnist",
+    "MissingDigitDataModule": "missing_digit",
 }
 
 

@@ -14,6 +14,7 @@ BUILT_IN = {
     "adult": "AdultDataModule",
     "cifar10": "CIFAR10DataModule",
     "digits": "DigitsDataModule",
+    "missing-digit": "MissingDigitDataModule",
     "mnist": "MNISTDataModule",
 }
 

@@ -9,6 +9,8 @@ from torch import Tensor
 from flowdro.base.errors import InputError, RunError
 
 Move = Callable[[Tensor, Tensor | None], Tensor]
+# From a count to a permutation of that many rows.
+Order = Callable[[int], Tensor]
 
 BATCH_SIZE = 256
 

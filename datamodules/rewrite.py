@@ -2,12 +2,13 @@
 
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.lib import format as npy
+from torch import Tensor
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import PARTIAL_PREFIX, atomic_path, make_writable
@@ -23,6 +24,7 @@ from flowdro.datamodules.samples import StreamedSamples
 from flowdro.datamodules.schema import Schema
 from flowdro.datamodules.tables.writer import rewrite_table
 
+_SCHEMA_KINDS = {"arrays": {"image", "array"}, "images": {"image"}, "table": {"table"}}
 _FLOATS_NOTE = "Values are written as floats, since rounding would undo a small displacement."
 
 
@@ -33,11 +35,16 @@ def rewrite(
 
     `move(x, y)` gets batches on the CPU, and `y` is None unless `needs_labels`.
     """
+    kind = check_paths(source, out, schema)
+    return _WRITERS[kind](source, out, schema, Mover(move, needs_labels))
+
+
+def check_paths(source: Path, out: Path, schema: Schema) -> Kind:
+    """The kind of `source`, once it is known to suit `schema`, and `out` to suit it."""
     kind = kind_of(source)
     if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
         raise InputError(f"--out would write over or into {source}. Choose another path.")
-    writer, schema_kinds = _WRITERS[kind]
-    if schema.kind not in schema_kinds:
+    if schema.kind not in _SCHEMA_KINDS[kind]:
         wanted = {"table": "a table", "image": "images or an .npz file", "array": "an .npz file"}
         raise InputError(
             f"{source} is not like the flow's training data. Give {wanted[schema.kind]}."
@@ -46,10 +53,11 @@ def rewrite(
     if kind != "images" and (out.is_dir() or as_npz != (kind == "arrays")):
         raise InputError(f"--out must be a file of the same kind as {source}, and {out} is not.")
     make_writable(out.parent, "Choose another --out.")
-    return writer(source, out, schema, Mover(move, needs_labels))
+    return kind
 
 
-def _rewrite_arrays(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewritten:
+def open_arrays(source: Path, schema: Schema, mover: Mover) -> tuple[Inputs, Tensor | None]:
+    """The inputs in an .npz file, and their labels if the mover needs them."""
     names = array_names(source)
     keys = keys_among(names, Keys(schema.reading.get("input_key"), schema.reading.get("label")))
     array = StoredArray.open(source, keys.find_inputs(names))
@@ -59,7 +67,12 @@ def _rewrite_arrays(source: Path, out: Path, schema: Schema, mover: Mover) -> Re
             raise mover.no_labels(f"Add them to {source} as the array y.")
         values = read_labels(array, label, "regression" if schema.classes is None else None)
         y = Labels(schema.classes, []).encode(values, str(source))
-    inputs = Inputs.scan(array).like(schema)
+    return Inputs.scan(array).like(schema), y
+
+
+def _rewrite_arrays(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewritten:
+    inputs, y = open_arrays(source, schema, mover)
+    array, names = inputs.array, array_names(source)
 
     def moved_rows() -> Iterator[np.ndarray]:
         start = 0
@@ -80,7 +93,10 @@ def _rewrite_arrays(source: Path, out: Path, schema: Schema, mover: Mover) -> Re
     return Rewritten(array.shape[0], notes)
 
 
-def _rewrite_images(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewritten:
+def move_images(
+    source: Path, schema: Schema, mover: Mover
+) -> tuple[Folder, Iterator[np.ndarray], list[str]]:
+    """A folder's listing, its moved images in chunks, and notes on how they are read."""
     is_pixels = schema.bounds == PIXELS and not schema.reading.get("normalized")
     if not is_pixels or schema.shape[0] not in (1, 3):
         raise InputError(
@@ -101,14 +117,19 @@ def _rewrite_images(source: Path, out: Path, schema: Schema, mover: Mover) -> Re
             x, labels = samples.batch(indices)
             yield mover(x, labels if mover.needs_labels else None).movedim(1, -1).numpy()
 
+    return folder, moved_images(), notes
+
+
+def _rewrite_images(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewritten:
+    folder, chunks, notes = move_images(source, schema, mover)
     if out.suffix.lower() == ".npz":
-        _write_archive(out, folder, schema, moved_images())
+        _write_archive(out, folder, schema, chunks)
         layout = "The array x holds the images, and the array files their names"
     else:
-        _write_folder(out, folder, moved_images())
+        write_folder(out, folder.images, chunks)
         layout = "Each image is a .npy file"
     notes += [f"{layout}. Images are (height, width, channels), from 0 to 1.", _FLOATS_NOTE]
-    return Rewritten(len(samples), notes)
+    return Rewritten(len(folder.images), notes)
 
 
 def _write_archive(out: Path, folder: Folder, schema: Schema, chunks: Iterator[np.ndarray]) -> None:
@@ -123,21 +144,22 @@ def _write_archive(out: Path, folder: Folder, schema: Schema, chunks: Iterator[n
                 npy.write_array(file, np.array(values))
 
 
-def _write_folder(out: Path, folder: Folder, chunks: Iterator[np.ndarray]) -> None:
+def write_folder(out: Path, names: Sequence[Path], chunks: Iterator[np.ndarray]) -> None:
+    """Make the folder `out` atomically, with an .npy file for each image."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Remove it, or choose another --out.")
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out.parent) as scratch:
         partial = Path(scratch) / "images"
         images = (image for chunk in chunks for image in chunk)
-        for path, image in zip(folder.images, images, strict=True):
+        for path, image in zip(names, images, strict=True):
             (partial / path).parent.mkdir(parents=True, exist_ok=True)
             # The old suffix stays in the name, or a.png and a.jpg would collide.
             np.save(partial / f"{path}.npy", image)
         partial.replace(out)
 
 
-_WRITERS: dict[Kind, tuple[Callable[[Path, Path, Schema, Mover], Rewritten], set[str]]] = {
-    "arrays": (_rewrite_arrays, {"image", "array"}),
-    "images": (_rewrite_images, {"image"}),
-    "table": (rewrite_table, {"table"}),
+_WRITERS: dict[Kind, Callable[[Path, Path, Schema, Mover], Rewritten]] = {
+    "arrays": _rewrite_arrays,
+    "images": _rewrite_images,
+    "table": rewrite_table,
 }

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from flowdro.base.errors import InputError
 from flowdro.datamodules.limits import check_size
+from flowdro.datamodules.samples import CHUNK_BYTES
 
 
 class Spool:
@@ -64,3 +66,8 @@ class Spool:
             offset = int(wanted[start]) * target[0].nbytes
             os.preadv(self._file.fileno(), [target[start:end].data], offset)
         return rows
+
+    def in_order(self, indices: Tensor) -> Iterator[np.ndarray]:
+        """The rows at `indices`, a few megabytes at a time."""
+        count = max(CHUNK_BYTES // self.read(indices[:1]).nbytes, 1)
+        return (self.read(some).numpy() for some in indices.split(count))

@@ -3,5 +3,6 @@
 from flowdro.lightning_modules.autoencoder import AutoEncoder
 from flowdro.lightning_modules.flow_block import FlowBlock
 from flowdro.lightning_modules.predictor import Predictor
+from flowdro.lightning_modules.privacy_game import PrivacyGame
 
-__all__ = ["AutoEncoder", "FlowBlock", "Predictor"]
+__all__ = ["AutoEncoder", "FlowBlock", "Predictor", "PrivacyGame"]

@@ -1,19 +1,25 @@
-"""Writes a table again with its features moved, and every other cell as it was."""
+"""Writes a table with its features moved: among its other cells, or alone as a release."""
 
 import csv
 import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowdro.base.files import atomic_path
 from flowdro.base.text import as_text
 from flowdro.datamodules.labels import Labels, listed
 from flowdro.datamodules.limits import check_size
-from flowdro.datamodules.moving import Mover, Rewritten
+from flowdro.datamodules.moving import Mover, Order, Rewritten
 from flowdro.datamodules.ranges import Range
-from flowdro.datamodules.schema import Schema
+from flowdro.datamodules.schema import Column, Schema
+from flowdro.datamodules.spool import Spool
 from flowdro.datamodules.tables.cells import from_number
 from flowdro.datamodules.tables.codec import Codec, filled, no_label
 from flowdro.datamodules.tables.file import Chunk, TableFile
@@ -24,21 +30,11 @@ from flowdro.datamodules.tables.survey import find_decimal, survey
 def rewrite_table(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewritten:
     """Move the rows of the table `source`, and write it to `out` in its own dialect."""
     codec = _codec(source, schema)
-    table = codec.table
-    label = table.find(schema.reading["label"]) if mover.needs_labels else None
-    if mover.needs_labels and label is None:
-        raise mover.no_labels(f"Add the column {schema.reading['label']!r} to {source}.")
+    table, label = codec.table, _label(codec, schema, mover)
     missing = np.zeros(len(codec.columns), dtype=np.int64)
     count = escaped = 0
     remarks: list[int] = []
-    mark, newline = table.style()
-    opener = gzip.open if out.suffix == ".gz" else open
-    with (
-        atomic_path(out) as partial,
-        opener(partial, "wt", encoding=table.encoding, newline="") as file,
-    ):
-        writer = csv.writer(file, delimiter=table.delimiter, lineterminator=newline)
-        file.write(mark)
+    with _writing(out, table) as writer:
         for chunk in table.chunks():
             remarks += chunk.remarks
             if chunk.rows:
@@ -61,6 +57,63 @@ def rewrite_table(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewr
     return Rewritten(count, notes)
 
 
+def release_table(source: Path, out: Path, schema: Schema, mover: Mover, order: Order) -> Rewritten:
+    """Write the features of `source` alone, moved and in a new order.
+
+    Every cell is written afresh, since its spelling or its emptiness could tell of the label.
+    """
+    codec = _codec(source, schema)
+    table, columns, label = codec.table, codec.columns, _label(codec, schema, mover)
+    frozen, means = np.array([c.frozen for c in columns]), np.array([c.mean for c in columns])
+    missing, spool = np.zeros(len(columns), dtype=np.int64), Spool(str(source))
+    for chunk in table.chunks():
+        if chunk.rows:
+            values, _, moved = _moved(chunk, codec, label, schema, mover)
+            missing += np.isnan(values).sum(axis=0)
+            kept = np.where(np.isnan(values), means, values)
+            spool.append(torch.from_numpy(np.where(frozen, kept, moved.numpy())))
+    check_size(str(source), [len(spool)])
+
+    with _writing(out, table) as writer:
+        writer.writerow([as_text(column.name) for column in columns])
+        for rows in spool.in_order(order(len(spool))):
+            writer.writerows(map(_cell, columns, row, repeat(codec.decimal)) for row in rows)
+    notes = missing_notes(table, columns, missing, "are filled with the training mean")
+    if left_out := [name for place, name in enumerate(table.names) if place not in codec.places]:
+        notes.append(f"These columns are left out: {listed(left_out)}.")
+    if frozen.any():
+        names = listed(column.name for column in columns if column.frozen)
+        notes.append(f"These columns are released as they are, with no protection: {names}.")
+    return Rewritten(len(spool), notes)
+
+
+def _cell(column: Column, value: float, decimal: str) -> str:
+    names = column.categories
+    return from_number(value, decimal) if names is None else as_text(names[int(value)])
+
+
+@contextmanager
+def _writing(out: Path, like: TableFile) -> Iterator[Any]:
+    """A CSV writer in the dialect of another table, whose file appears only once it is whole."""
+    mark, newline = like.style()
+    opener = gzip.open if out.suffix == ".gz" else open
+    with (
+        atomic_path(out) as partial,
+        opener(partial, "wt", encoding=like.encoding, newline="") as file,
+    ):
+        file.write(mark)
+        yield csv.writer(file, delimiter=like.delimiter, lineterminator=newline)
+
+
+def _label(codec: Codec, schema: Schema, mover: Mover) -> int | None:
+    """The place of the label's column, if the mover needs it."""
+    name = schema.reading["label"]
+    place = codec.table.find(name) if mover.needs_labels else None
+    if mover.needs_labels and place is None:
+        raise mover.no_labels(f"Add the column {name!r} to {codec.table.path}.")
+    return place
+
+
 def _codec(source: Path, schema: Schema) -> Codec:
     columns, reading = schema.columns or [], schema.reading
     names = [column.name for column in columns]
@@ -79,6 +132,20 @@ def _move(
     chunk: Chunk, codec: Codec, label: int | None, schema: Schema, mover: Mover
 ) -> np.ndarray:
     """Change the cells that move, in place. Returns how many numbers each column lacks."""
+    values, x, after = _moved(chunk, codec, label, schema, mover)
+    moving = np.array([not column.frozen for column in codec.columns])
+    # Adding the change keeps the digits that float32 cannot hold.
+    change = (after.double() - x).numpy()
+    moved = np.clip(values + change, *(schema.bounds or (-np.inf, np.inf)))
+    for row, column in np.argwhere((change != 0) & moving & ~np.isnan(values)).tolist():
+        chunk.rows[row][codec.places[column]] = from_number(moved[row, column], codec.decimal)
+    return np.isnan(values).sum(axis=0)
+
+
+def _moved(
+    chunk: Chunk, codec: Codec, label: int | None, schema: Schema, mover: Mover
+) -> tuple[np.ndarray, Tensor, Tensor]:
+    """A chunk's raw values, the samples that they make, and those samples moved."""
     y = None
     if label is not None:
         if lacking := set(chunk.lines) - set(chunk.having(label, no_label(schema.classes)).lines):
@@ -86,11 +153,6 @@ def _move(
         y = codec.labels(chunk, label, Labels(schema.classes, []))
     values = codec.features(chunk)
     x = filled(torch.from_numpy(values).float(), codec.columns)
-    moving = np.array([not column.frozen for column in codec.columns])
+    moving = [not column.frozen for column in codec.columns]
     Range.of(x[:, moving]).check(schema.bounds, str(codec.table.path))
-    # Adding the change keeps the digits that float32 cannot hold.
-    change = (mover(x, y).double() - x).numpy()
-    moved = np.clip(values + change, *(schema.bounds or (-np.inf, np.inf)))
-    for row, column in np.argwhere((change != 0) & moving & ~np.isnan(values)).tolist():
-        chunk.rows[row][codec.places[column]] = from_number(moved[row, column], codec.decimal)
-    return np.isnan(values).sum(axis=0)
+    return values, x, mover(x, y)

@@ -71,12 +71,9 @@ class WorstCase:
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file that holds everything `flowdro.load` needs."""
-        flow = self._flow
-        facts = asdict(self._origin) | {
-            "schema": self._origin.schema.to_dict(),
-            "flow": asdict(flow.config),
-            "labels": {"width": flow.labels.width, "classes": flow.labels.classes},
-        }
+        flow, origin = self._flow, self._origin
+        facts = asdict(origin) | flow_design(flow, origin.encoder, origin.objective)
+        facts["schema"] = origin.schema.to_dict()
         save_tensors(Path(path), flow.state_dict(), "flow", FORMAT, facts)
 
     def __repr__(self) -> str:
@@ -143,7 +140,21 @@ def load(path: str | Path, *, device: str | torch.device = "auto") -> WorstCase:
         loss=facts["loss"],
         encoder=EncoderConfig(**facts["encoder"]),
     )
-    shape, encoder = origin.schema.shape, origin.encoder
+    flow = blank_flow(origin.schema.shape, facts)
+    flow.load_state_dict(tensors)
+    return WorstCase(flow.requires_grad_(False).to(choose_device(device)), origin)
+
+
+def flow_design(flow: Flow, encoder: EncoderConfig, objective: str) -> dict[str, Any]:
+    """All that `blank_flow` needs, as JSON values."""
+    labels = {"width": flow.labels.width, "classes": flow.labels.classes}
+    parts = {"flow": asdict(flow.config), "labels": labels, "encoder": asdict(encoder)}
+    return parts | {"objective": objective}
+
+
+def blank_flow(shape: tuple[int, ...], design: dict[str, Any]) -> Flow:
+    """A flow for samples of that shape, ready to be given its tensors."""
+    encoder = EncoderConfig(**design["encoder"])
     # Building networks draws random weights, which must not disturb the caller's generator.
     with seeded(0, torch.device("cpu")):
         space = Space(shape)
@@ -151,7 +162,5 @@ def load(path: str | Path, *, device: str | torch.device = "auto") -> WorstCase:
             codec = CODECS[encoder.kind](shape, encoder.latent, encoder.width)
             plain = encoder.plain_decoding
             space = LatentSpace(codec.shape, codec.encoder, codec.decoder, plain=plain)
-        config, labels = FlowConfig(**facts["flow"]), Labels(**facts["labels"])
-        flow = Flow(config, Domain(shape), space, labels, origin.objective)
-    flow.load_state_dict(tensors)
-    return WorstCase(flow.requires_grad_(False).to(choose_device(device)), origin)
+        config, labels = FlowConfig(**design["flow"]), Labels(**design["labels"])
+        return Flow(config, Domain(shape), space, labels, design["objective"])

@@ -1,23 +1,31 @@
-"""`flowdro apply`: move new data with a flow that a run has learned."""
+"""`flowdro apply`: move new data with a run's flow, or release it through a run's mechanism."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flowdro.base.errors import InputError
 from flowdro.base.watching import Watcher
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.summary import Summary, figure
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from flowdro.transport.domain import Domain
+
 
 @dataclass
 class ApplyConfig:
-    """Move new data with a learned flow, and write it in its own layout and units.
+    """Move new data with a learned flow or a privacy mechanism, in its own layout and units.
 
     Attributes:
-        run: A run folder, or a saved flow.
-        data: An .npz file, a table or a folder of images, like the data that the flow learned on.
+        run: A run folder, or a saved flow or mechanism.
+        data: An .npz file, a table or a folder of images, like the data that the run learned on.
         out: Where to write the moved data.
         radius: Which of the run's radii to use, if it has several.
+        mechanism: Which of the mechanisms of a `privatize` run to use. By default dpm-minmax.
         overwrite: Replace the file `out` if it exists.
     """
 
@@ -25,6 +33,7 @@ class ApplyConfig:
     data: str | None = None
     out: str | None = None
     radius: float | None = None
+    mechanism: str | None = None
     overwrite: bool = False
 
 
@@ -33,40 +42,101 @@ def apply(config: ApplyConfig, watcher: Watcher) -> Summary:
     if config.run is None or config.data is None or config.out is None:
         raise InputError("give a run, the data and the output: apply RUN --data IN --out OUT.")
     source, out = Path(config.data).expanduser(), Path(config.out).expanduser()
-    file = _flow_file(Path(config.run).expanduser(), config.radius)
+    file = _file(Path(config.run).expanduser(), config)
     if out.exists() and not config.overwrite:
         raise InputError(f"{out} exists. Choose another --out, or pass --overwrite to replace it.")
 
     watcher.begin("moving")
-    from torch import Tensor
+    from flowdro.models.stored import kind_in
 
+    action = _release if kind_in(file) == "mechanism" else _move
+    headline, notes = action(file, source, out, config)
+    watcher.end("moving")
+    return Summary(headline, notes=notes, footer=f"Written to {out}")
+
+
+def _move(file: Path, source: Path, out: Path, config: ApplyConfig) -> tuple[str, list[str]]:
     from flowdro.api.worst import load
     from flowdro.datamodules.rewrite import rewrite
 
-    worst, costs = load(file), []
-    if config.radius not in (None, worst.radius):
+    worst = load(file)
+    _check_choice(file, config, None, worst.radius)
+    move = _Measured(worst, worst._flow.domain)
+    written = rewrite(source, out, worst._origin.schema, move, needs_labels=worst.conditioned)
+    # Missing cells stay missing, so the file may lie a little nearer than the flow's output.
+    headline = f"Moved {written.count:,} samples by a W2 distance of at most {move.distance}."
+    return headline, written.notes
+
+
+def _release(file: Path, source: Path, out: Path, config: ApplyConfig) -> tuple[str, list[str]]:
+    import torch
+
+    from flowdro.datamodules.releasing import release
+    from flowdro.jobs.privatize.findings import release_notes
+    from flowdro.jobs.privatize.stored import Fitted
+    from flowdro.privacy.randomness import SecretRandomness
+    from flowdro.training.workshop import choose_device
+
+    device, secret = choose_device(), SecretRandomness()
+    fitted = Fitted.load(file, device)
+    _check_choice(file, config, fitted.name, fitted.radius)
+    mechanism, schema = fitted.mechanism, fitted.schema
+
+    def perturb(x: "Tensor", y: "Tensor | None") -> "Tensor":
+        x, y = x.to(device), (torch.zeros(len(x)) if y is None else y).to(device)
+        mechanism.domain.check(x)
+        return mechanism(x, y, secret)
+
+    move = _Measured(perturb, mechanism.domain)
+    written = release(source, out, schema, move, secret.order, needs_labels=mechanism.reads_label)
+    headline = (
+        f"Released {written.count:,} samples through {fitted.name}, at a W2 distance of at most "
+        f"{move.distance}: in random order, and without their labels."
+    )
+    return headline, [*release_notes(fitted), *written.notes]
+
+
+@dataclass
+class _Measured:
+    """Moves batches, and adds up their squared distances."""
+
+    move: Callable[["Tensor", "Tensor | None"], "Tensor"]
+    domain: "Domain"
+    cost: float = 0.0
+    count: int = 0
+
+    def __call__(self, x: "Tensor", y: "Tensor | None") -> "Tensor":
+        moved, scale = self.move(x, y), self.domain.scale
+        self.cost += self.domain.cost(x.to(scale), moved.to(scale)).sum().item()
+        self.count += len(x)
+        return moved
+
+    @property
+    def distance(self) -> str:
+        return figure((self.cost / self.count) ** 0.5)
+
+
+def _check_choice(file: Path, config: ApplyConfig, name: str | None, radius: float | None) -> None:
+    if config.radius not in (None, radius):
         raise InputError(
             f"{file} was not learned for radius {config.radius:g}. Leave --radius out."
         )
-
-    def move(x: Tensor, y: Tensor | None) -> Tensor:
-        moved, domain = worst(x, y), worst._flow.domain
-        costs.append(domain.cost(x.to(domain.scale), moved.to(domain.scale)).sum().item())
-        return moved
-
-    written = rewrite(source, out, worst._origin.schema, move, needs_labels=worst.conditioned)
-    watcher.end("moving")
-    w2 = figure((sum(costs) / written.count) ** 0.5)
-    # Missing cells stay missing, so the file may lie a little nearer than the flow's output.
-    headline = f"Moved {written.count:,} samples by a W2 distance of at most {w2}."
-    return Summary(headline, notes=written.notes, footer=f"Written to {out}")
+    if config.mechanism not in (None, name):
+        raise InputError(f"{file} is not the mechanism {config.mechanism}. Leave --mechanism out.")
 
 
-def _flow_file(path: Path, radius: float | None) -> Path:
+def _file(path: Path, config: ApplyConfig) -> Path:
     if path.is_file():
         return path
-    flows: dict[str, float | None] = RunFolder.finished(path).record.get("flows", {})
-    fitting = [name for name in flows if radius in (None, flows[name])]
+    record = RunFolder.finished(path).record
+    flows: dict[str, float | None] = record.get("flows", {})
+    if mechanisms := record.get("mechanisms"):
+        wanted = config.mechanism or "dpm-minmax"
+        flows = {file: its["radius"] for file, its in mechanisms.items() if its["name"] == wanted}
+        if not flows:
+            names = ", ".join(dict.fromkeys(its["name"] for its in mechanisms.values()))
+            raise InputError(f"the run in {path} has no {wanted}. Pick of {names}: --mechanism.")
+    fitting = [name for name in flows if config.radius in (None, flows[name])]
     if len(fitting) == 1:
         return path / fitting[0]
     if radii := ", ".join(f"{each:g}" for each in flows.values() if each is not None):

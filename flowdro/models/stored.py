@@ -38,3 +38,12 @@ def load_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor]
     if header["format"] > version:
         raise InputError(f"{path} was written by a newer flowdro. Upgrade to open it.")
     return tensors, header["facts"]
+
+
+def kind_in(path: Path) -> str | None:
+    """The kind of one of our files, or None for any other."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            return json.loads((file.metadata() or {}).get("flowdro", "{}")).get("kind")
+    except (OSError, ValueError, SafetensorError):
+        return None

@@ -1,1 +1,1 @@
-"""Differential privacy: accounting, DP-SGD and the sparse vector technique."""
+"""Privacy: accounting, DP-SGD, the sparse vector technique, the parts of mechanisms, and audits."""

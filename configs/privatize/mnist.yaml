@@ -1,0 +1,17 @@
+# The digit is the secret. No mechanism hides it within these radii: that takes more than 3.
+data: mnist
+model: lenet
+radius: [0.5, 1, 2]
+objective: error
+pretrain:
+  epochs: 6
+flow:
+  field: mlp
+  width: 128
+  solver: euler
+  steps: 600
+minmax:
+  substeps: 1
+panel:
+  samples: 55000
+  steps: 600

@@ -1,0 +1,66 @@
+"""The settings of `privatize`, and all that can be checked before torch is imported."""
+
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
+
+from flowdro.base.checks import check_choice, check_positive
+from flowdro.base.errors import InputError
+from flowdro.datamodules.options import DataSource
+from flowdro.jobs.subjects.config import TASK_OF_LOSS, SubjectConfig
+from flowdro.privacy.config import MinMaxConfig, PanelConfig
+from flowdro.training.config import EncoderConfig
+from flowdro.transport.config import FlowConfig
+
+MECHANISMS = ("dpm", "gaussian", "laplace", "dpm-minmax")
+
+
+@dataclass
+class PrivatizeConfig(SubjectConfig):
+    """Perturb data to hide its label, and see what fixed and retrained adversaries still learn.
+
+    Attributes:
+        radius: The W2 distance, or a list of them: in pixel values from 0 to 1, in standard
+            deviations for a table, and otherwise in the data's own units.
+        mechanisms: Any of dpm, gaussian, laplace and dpm-minmax. `flow` and `encoder` shape dpm,
+            and `minmax` shapes dpm-minmax.
+        objective: What dpm maximises for the fixed classifier: its `risk`, or its `error`.
+    """
+
+    ALTERNATIVES: ClassVar = (("flow.steps", "flow.epochs"),)
+
+    radius: list[float] | None = None
+    mechanisms: list[str] = field(default_factory=lambda: list(MECHANISMS))
+    objective: Literal["risk", "error"] = "risk"
+    flow: FlowConfig = field(default_factory=FlowConfig)
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    minmax: MinMaxConfig = field(default_factory=MinMaxConfig)
+    panel: PanelConfig = field(default_factory=PanelConfig)
+
+    @property
+    def radii(self) -> list[float]:
+        """Each radius once, from the least to the greatest."""
+        return sorted(set(self.radius or ()))
+
+    @property
+    def source(self) -> DataSource:
+        """The settings that decide the data. Its label is the secret."""
+        return replace(super().source, task="classification")
+
+    def check(self) -> None:
+        """Refuse whatever can be found wrong without reading data or importing torch."""
+        super().check()
+        for group in (self.flow, self.encoder, self.minmax, self.panel):
+            group.check()
+        if not self.radius:
+            raise InputError("say how far the data may move, with --radius.")
+        for radius in self.radius:
+            check_positive(radius=radius)
+        if not self.mechanisms:
+            raise InputError(f"mechanisms is empty; name some of {', '.join(MECHANISMS)}.")
+        for name in self.mechanisms:
+            check_choice("mechanism", name, MECHANISMS)
+        if TASK_OF_LOSS.get(self.loss or "") == "regression":
+            raise InputError(
+                f"the loss {self.loss!r} is for quantities, but the secret must be a class. "
+                "Divide the label into bands, and use cross-entropy."
+            )

@@ -1,0 +1,69 @@
+"""Choosing what the figures of `privatize` show, and captioning them."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from flowdro.jobs.privatize.findings import Case
+from flowdro.jobs.subjects.subject import Subject
+from flowdro.runs.figures import mechanisms
+from flowdro.runs.figures.canvas import Exhibit, save_all, short
+from flowdro.runs.figures.galleries import Row, gallery
+
+_COLUMNS, _MOST_RADII = 8, 4
+
+
+def draw_all(
+    subject: Subject, cases: Sequence[Case], table: pd.DataFrame, folder: Path
+) -> dict[str, str]:
+    """Draw every figure that suits the data, and return their captions by name."""
+    return save_all(_exhibits(subject, cases, table), folder)
+
+
+def _exhibits(subject: Subject, cases: Sequence[Case], table: pd.DataFrame) -> Iterator[Exhibit]:
+    caption = (
+        "Type-I and type-II errors, averaged over the classes, with standard errors. Higher is "
+        "more private, up to the dotted line of a blind guess. Above: the fixed classifier, as in "
+        "the paper. Below: the best retrained adversary, which is the one that counts."
+    )
+    classes = len(subject.schema.classes or ())
+    yield "errors", caption, partial(mechanisms.errors, table, classes)
+    if subject.schema.kind == "image":
+        caption = (
+            "The first test samples as each mechanism releases them at each radius r, with the "
+            "fixed classifier's guess, red if wrong."
+        )
+        yield "examples", caption, partial(gallery, _rows(subject, cases))
+    members = {(case.mechanism, case.radius): case.leakage.members for case in cases}
+    caption = "Each adversary's accuracy on validation data. The one in bold is reported."
+    yield "panel", caption, partial(mechanisms.panel, members)
+
+
+def _rows(subject: Subject, cases: Sequence[Case]) -> list[Row]:
+    """A row for each mechanism, in which each sample appears once for each radius."""
+    clean, domain = cases[0], subject.problem.target.domain
+    radii = sorted({case.radius for case in cases[1:]})
+    radii = sorted({radii[round(at)] for at in np.linspace(0, len(radii) - 1, _MOST_RADII)})
+    count = min(round(_COLUMNS / len(radii)), len(clean.leakage.guesses))
+    y = subject.test.batch(torch.arange(count, device=subject.test.device))[1].tolist()
+    pixels = domain.standardise(clean.leakage.released.to(domain.scale))
+    low, high = pixels.min().clamp(max=0), pixels.max()
+
+    rows = []
+    for name in dict.fromkeys(case.mechanism for case in cases):
+        chosen = [case for case in cases if case.mechanism == name and case.radius in radii]
+        cells = [(case, n) for n in range(count) for case in chosen or [clean] * len(radii)]
+        images = torch.stack([case.leakage.released[n] for case, n in cells]).to(domain.scale)
+        guesses = [int(case.leakage.guesses[n]) for case, n in cells]
+        captions = [
+            f"r = {case.radius:g}: {short(subject.class_name(guess), 7)}"
+            for (case, _), guess in zip(cells, guesses, strict=True)
+        ]
+        wrong = [guess != y[n] for (_, n), guess in zip(cells, guesses, strict=True)]
+        shown = (domain.standardise(images) - low) / (high - low).clamp(min=1e-12)
+        rows.append(Row(name, shown.cpu().numpy(), captions, wrong))
+    return rows

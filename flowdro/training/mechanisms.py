@@ -1,0 +1,134 @@
+"""Fitting mechanisms to data and to a radius."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from flowdro.base.errors import RunError
+from flowdro.datamodules.samples import Samples
+from flowdro.datamodules.schema import Schema
+from flowdro.lightning_modules.privacy_game import PrivacyGame
+from flowdro.models.adversaries import Opponent, inputs_for
+from flowdro.models.mechanisms import AdditiveNoise, Mechanism, RandomisedFlow
+from flowdro.privacy.config import MinMaxConfig
+from flowdro.privacy.moments import Moments, principal_axes
+from flowdro.privacy.randomness import SEEDED
+from flowdro.training.batches import Batches, drawn, examples, fitting_batch_size, in_order
+from flowdro.training.flows import Problem
+from flowdro.training.isolation import seeded
+from flowdro.training.workshop import Workshop
+from flowdro.transport.domain import Domain
+from flowdro.transport.matching import match
+
+# Enough samples for principal axes, and for the moments from which the game starts.
+_FOR_AXES, _FOR_START = 8192, 100_000
+
+
+def fit_noise(
+    noise: str, domain: Domain, samples: Samples, distance: float, seed: int
+) -> AdditiveNoise:
+    """The noise that moves `samples` by `distance` after clamping, with the draws of `seed`."""
+    mechanism = AdditiveNoise(domain, noise)
+    mechanism.scale.fill_(distance / math.sqrt(domain.scale.numel()))
+    _calibrate(mechanism, mechanism.scale, samples, distance, seed)
+    return mechanism
+
+
+def fit_randomised_flow(
+    problem: Problem,
+    schema: Schema,
+    radius: float,
+    config: MinMaxConfig,
+    workshop: Workshop,
+    *,
+    seed: int,
+    name: str = "dpm-minmax",
+) -> RandomisedFlow:
+    """`dpm-minmax`, trained on half of the training data, and calibrated on the validation data.
+
+    On the samples that it has learned from, it matches the classes' moments exactly, sampling
+    error and all. An adversary with only those would miss what one with other data can find.
+    """
+    train, val, domain = problem.train, problem.val, problem.target.domain
+    device, classes = workshop.device, len(schema.classes or ())
+    order = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
+    own = train.subset(order[: math.ceil(len(train) / 2)])
+    with seeded(seed, device), torch.no_grad():
+        mechanism = RandomisedFlow(domain, classes, config).to(device)
+        first = drawn(own, min(config.samples, _FOR_START))
+        moments = measure_moments(first, lambda x, y: mechanism.flatten(x), classes, device)
+        mechanism.start(moments, radius)
+        _calibrate(mechanism, mechanism.channel.level, drawn(val, 1024), radius, seed)
+        x, y = (part.to(device) for part in examples(own, 2048))
+        inputs = inputs_for(schema, mechanism(x, y)).to(device)
+        adversary = nn.Sequential(inputs, Opponent(inputs(x).shape[1:], classes, config.width))
+
+    if config.steps:
+        game = PrivacyGame(mechanism, adversary, moments.shares, radius)
+        batches = Batches(own, config.batch_size, config.steps, seed)
+        workshop.fit(name, game, batches, trained=mechanism, hot=[mechanism.block.field, adversary])
+    mechanism.requires_grad_(False).zero_grad()
+
+    workshop.watcher.begin(f"{name} fitting")
+    if mechanism.strength == 1:
+        # Whatever the flow has done to the means and covariances is undone here.
+        with seeded(seed, device):
+            stream = _stream(drawn(own, config.samples), _carrying(mechanism), device)
+            mechanism.equaliser.fit(Moments.measure(stream, mechanism.equaliser.axes, classes))
+    _leave_room_for_noise(mechanism, val, radius * math.sqrt((1 + config.share) / 2))
+    _calibrate(mechanism, mechanism.channel.level, val, radius, seed)
+    workshop.watcher.end(f"{name} fitting")
+    return mechanism
+
+
+def measure_moments(
+    samples: Samples, view: Callable[[Tensor, Tensor], Tensor], classes: int, device: torch.device
+) -> Moments:
+    """The moments of the flat samples `view(x, y)`, along their own principal axes."""
+    few = drawn(samples, _FOR_AXES)
+    axes = principal_axes(lambda: _stream(few, view, device), classes)
+    return Moments.measure(_stream(samples, view, device), axes, classes)
+
+
+@torch.no_grad()
+def distance_moved(
+    move: Callable[[Tensor, Tensor], Tensor], domain: Domain, samples: Samples, seed: int
+) -> float:
+    """The root-mean-square distance by which the samples move, with the noise of `seed`."""
+    device = domain.scale.device
+    with seeded(seed, device):
+        costs = _stream(samples, lambda x, y: domain.cost(x, move(x, y)), device)
+        total = sum(cost.sum().item() for cost, _ in costs)
+    if not math.isfinite(total):
+        raise RunError("the mechanism diverges on held-out data. Lower the learning rate.")
+    return math.sqrt(total / len(samples))
+
+
+def _carrying(mechanism: RandomisedFlow) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda x, y: mechanism.carry(x, y, SEEDED)
+
+
+def _leave_room_for_noise(mechanism: RandomisedFlow, samples: Samples, most: float) -> None:
+    """Shorten the steps that read the label, if they alone go further than `most`."""
+    if (distance := distance_moved(mechanism.steer, mechanism.domain, samples, 0)) > most:
+        mechanism.strength *= most / distance
+        mechanism.block.speed *= most / distance
+
+
+def _calibrate(
+    mechanism: Mechanism, setting: Tensor, samples: Samples, wanted: float, seed: int
+) -> None:
+    def distance(value: float) -> float:
+        setting.fill_(value)
+        return distance_moved(mechanism, mechanism.domain, samples, seed)
+
+    setting.fill_(match(distance, wanted, guess=setting.item(), tolerance=1e-3, attempts=12))
+
+
+def _stream(
+    samples: Samples, view: Callable[[Tensor, Tensor], Tensor], device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    for _, x, y in in_order(samples, fitting_batch_size(samples, 1024), device):
+        yield view(x, y), y

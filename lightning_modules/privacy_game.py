@@ -1,0 +1,81 @@
+"""Training of a randomised flow against an adversary that keeps learning: equation 11."""
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from flowdro.lightning_modules.learner import Learner
+from flowdro.models.mechanisms import RandomisedFlow
+from flowdro.transport.constraints import Radius
+
+# The mechanism waits for this share of the steps: an untrained adversary has nothing to teach.
+_HEAD_START = 0.2
+# In nats. An adversary that has learned less counts as being at chance.
+_CHANCE = 0.02
+
+
+class PrivacyGame(Learner):
+    """Both players step at once, on batches (x, y).
+
+    The adversary's belief q in the label of a release z gives it E[log q(y | z) / prior(y)] nats,
+    a lower bound on their mutual information, which it maximises. The mechanism minimises the
+    absolute value of that, plus λ·E‖z − x‖², with λ steered so that the distance is `radius`.
+
+    So it aims at chance, and not at a wrong answer, which tells as much as the right one. While the
+    adversary is at chance it rests: it could only learn to leak what that adversary cannot see.
+
+    Args:
+        adversary: Maps releases to logits.
+        prior: Each class's share of the data.
+    """
+
+    uses_every_parameter = True
+    log_prior: Tensor
+    recent_leak: Tensor
+
+    def __init__(
+        self, mechanism: RandomisedFlow, adversary: nn.Module, prior: Tensor, radius: float
+    ) -> None:
+        super().__init__(["accuracy", "leak", "cost"], mechanism.config.lr)
+        self.mechanism, self.adversary = mechanism, adversary
+        self.constraint = Radius(radius, slope=4 / radius)
+        self.register_buffer("log_prior", prior.float().clamp(min=1e-9).log())
+        self.register_buffer("recent_leak", torch.tensor(0.0))
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.mechanism(x, y)
+
+    def trainable(self) -> Iterable[nn.Parameter]:
+        return (parameter for parameter in self.parameters() if parameter.requires_grad)
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        x, y = batch
+        released = self.mechanism(x, y)
+        logits = self.adversary(released.detach()).float()
+        guessing = F.cross_entropy(logits, y)
+
+        held = {name: value.detach() for name, value in self.adversary.named_parameters()}
+        belief = functional_call(self.adversary, held, released).float()
+        leak = -F.cross_entropy(belief, y) - self.log_prior[y].mean()
+        cost = self.mechanism.domain.cost(x, released).mean()
+        self.record(accuracy=logits.argmax(dim=1) == y, leak=leak, cost=cost)
+        return guessing + self._hiding(leak, cost)
+
+    def _hiding(self, leak: Tensor, cost: Tensor) -> Tensor:
+        mean_leak, mean_cost = self.averaged(torch.stack([leak, cost]))
+        self.recent_leak.lerp_(mean_leak, 0.05)
+        playing = (self.recent_leak > _CHANCE) * (self.progress >= _HEAD_START)
+        budget = self.constraint.distance**2
+        # The multiplier follows too slowly to hold the distance alone: an augmented Lagrangian.
+        price = self.constraint.price * (mean_cost / budget).clamp(max=2) ** 4
+        self.constraint.update(mean_cost.where(playing, budget))
+        return playing * (mean_leak.sign() * leak + price * cost)
+
+    def readings(self) -> dict[str, Tensor]:
+        readings = super().readings()
+        readings["w2"] = readings.pop("cost").sqrt()
+        readings["w2_target"] = torch.full_like(readings["w2"], self.constraint.distance)
+        return readings | {"multiplier": self.constraint.price}

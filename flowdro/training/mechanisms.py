@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -75,12 +76,24 @@ def fit_randomised_flow(
     if mechanism.strength == 1:
         # Whatever the flow has done to the means and covariances is undone here.
         with seeded(seed, device):
-            stream = _stream(drawn(own, config.samples), _carrying(mechanism), device)
+            carry = partial(mechanism.carry, randomness=SEEDED)
+            stream = _stream(drawn(own, config.samples), carry, device)
             mechanism.equaliser.fit(Moments.measure(stream, mechanism.equaliser.axes, classes))
-    _leave_room_for_noise(mechanism, val, radius * math.sqrt((1 + config.share) / 2))
-    _calibrate(mechanism, mechanism.channel.level, val, radius, seed)
+    scale_to(mechanism, val, radius, seed)
     workshop.watcher.end(f"{name} fitting")
     return mechanism
+
+
+def scale_to(mechanism: RandomisedFlow, samples: Samples, distance: float, seed: int) -> None:
+    """Set the noise so that the mechanism moves `samples` by `distance`, with the draws of `seed`.
+
+    The steps that read the label are shortened first, if they would leave too little for noise.
+    """
+    most = distance * math.sqrt((1 + mechanism.config.share) / 2)
+    if (steered := distance_moved(mechanism.steer, mechanism.domain, samples, seed)) > most:
+        mechanism.strength *= most / steered
+        mechanism.block.speed *= most / steered
+    _calibrate(mechanism, mechanism.channel.level, samples, distance, seed)
 
 
 def measure_moments(
@@ -104,17 +117,6 @@ def distance_moved(
     if not math.isfinite(total):
         raise RunError("the mechanism diverges on held-out data. Lower the learning rate.")
     return math.sqrt(total / len(samples))
-
-
-def _carrying(mechanism: RandomisedFlow) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda x, y: mechanism.carry(x, y, SEEDED)
-
-
-def _leave_room_for_noise(mechanism: RandomisedFlow, samples: Samples, most: float) -> None:
-    """Shorten the steps that read the label, if they alone go further than `most`."""
-    if (distance := distance_moved(mechanism.steer, mechanism.domain, samples, 0)) > most:
-        mechanism.strength *= most / distance
-        mechanism.block.speed *= most / distance
 
 
 def _calibrate(

@@ -112,11 +112,12 @@ def glossary(subject: Subject) -> dict[str, str]:
     """What the table's rows and columns mean."""
     return {
         "dpm": "The paper's mechanism: the flow that does most harm to the fixed classifier.",
-        "gaussian": "Independent noise on every coordinate, scaled to dpm's distance.",
+        "gaussian": "Independent noise on every coordinate.",
         "laplace": "The same, with Laplace noise.",
         "dpm-minmax": "A randomised flow, trained against an adversary that keeps learning.",
         "radius": "The distance that was asked for.",
-        "w2": f"The root-mean-square distance that was measured, in {unit(subject)}.",
+        "w2": f"The root-mean-square distance that was measured, in {unit(subject)}. The "
+        "noise of the other mechanisms is scaled to match dpm's.",
         "fixed": f"The accuracy of the classifier of clean data on {len(subject.test):,} released "
         "test samples. results.csv has its type-I and type-II errors, and standard errors.",
         "retrained": "The same for the best of a panel that was trained afresh on the mechanism's "
@@ -204,4 +205,4 @@ def _on_distances(cases: Sequence[Case]) -> Iterator[str]:
         moved = {case.mechanism: case.fixed["w2"] for case in cases if case.radius == radius}
         if any(abs(w2 / radius - 1) > 0.05 for w2 in moved.values()):
             listed = ", ".join(f"{name} by {figure(w2)}" for name, w2 in moved.items())
-            yield f"At radius {radius:g} the test data moves: {listed}. Compare at equal w2."
+            yield f"At radius {radius:g} the test data moves: {listed}."

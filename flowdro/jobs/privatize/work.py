@@ -17,13 +17,13 @@ from flowdro.jobs.privatize.exhibits import draw_all
 from flowdro.jobs.privatize.findings import Case
 from flowdro.jobs.privatize.stored import Fitted, stage_name
 from flowdro.jobs.subjects.subject import Subject, load_subject
-from flowdro.models.mechanisms import Mechanism, Unchanged, WorstCaseFlow
+from flowdro.models.mechanisms import Mechanism, RandomisedFlow, Unchanged, WorstCaseFlow
 from flowdro.privacy.additive import NOISES
 from flowdro.privacy.preflight import labels
 from flowdro.runs.folder import RunFolder
 from flowdro.training.batches import drawn
 from flowdro.training.flows import fit_flow
-from flowdro.training.mechanisms import distance_moved, fit_noise, fit_randomised_flow
+from flowdro.training.mechanisms import distance_moved, fit_noise, fit_randomised_flow, scale_to
 from flowdro.training.workshop import Workshop
 from flowdro.transport.config import Budget
 from flowdro.transport.losses import ClassLoss
@@ -79,7 +79,7 @@ def conclude(
         return Leakage.load(path)
 
     cases = [Case("none", 0.0, leakage("none", Unchanged(problem.target.domain)))]
-    everything = [*trained, *_noises(config, subject, trained)]
+    everything = _at_equal_distances(config, subject, trained)
     for fitted in sorted(everything, key=lambda each: (each.radius, MECHANISMS.index(each.name))):
         stage = stage_name(fitted.name, fitted.radius)
         fitted.save(run.path / (file := f"mechanisms/{stage}.safetensors"))
@@ -129,14 +129,20 @@ def _minmax(config: PrivatizeConfig, subject: Subject, radius: float, workshop: 
     return Fitted("dpm-minmax", radius, mechanism, subject.schema, asdict(config.minmax))
 
 
-def _noises(config: PrivatizeConfig, subject: Subject, trained: list[Fitted]) -> Iterator[Fitted]:
-    """Each noise, scaled to move the test data as far as dpm does."""
+def _at_equal_distances(
+    config: PrivatizeConfig, subject: Subject, trained: list[Fitted]
+) -> Iterator[Fitted]:
+    """Every mechanism, with the noise of each scaled to move the test data as far as dpm does."""
     domain, test = subject.problem.target.domain, subject.test
     distances = {radius: radius for radius in config.radii} | {
         dpm.radius: rivals_distance(distance_moved(dpm.mechanism, domain, test, 0), dpm.radius)
         for dpm in trained
         if dpm.name == "dpm"
     }
+    for fitted in trained:
+        if isinstance(fitted.mechanism, RandomisedFlow):
+            scale_to(fitted.mechanism, test, distances[fitted.radius], config.seed)
+        yield fitted
     for radius, distance in distances.items():
         for name in NOISES.keys() & config.mechanisms:
             noise = fit_noise(name, domain, test, distance, config.seed)

@@ -53,7 +53,7 @@ def panel(members: Mapping[tuple[str, float], Mapping[str, float]]) -> Figure:
     table = pd.DataFrame(list(members.values()))
     figure = sheet(2 + 0.95 * table.shape[1], 0.5 + 0.26 * len(table))
     axes = figure.subplots()
-    axes.imshow(table, cmap="Oranges", vmin=0, vmax=1.6, aspect="auto")
+    axes.imshow(table, cmap="Oranges", vmin=0, vmax=2.2, aspect="auto")
     for line, row in enumerate(table.to_numpy()):
         for column, value in enumerate(row):
             weight = "bold" if column == row.argmax() else "normal"

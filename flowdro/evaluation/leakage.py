@@ -16,6 +16,7 @@ from flowdro.models.mechanisms import Mechanism
 from flowdro.models.stored import load_tensors, save_tensors
 from flowdro.privacy.audit import DELTA, Audit
 from flowdro.privacy.hypotheses import error_rates
+from flowdro.privacy.preflight import labels
 from flowdro.training.batches import drawn
 from flowdro.training.isolation import seeded
 from flowdro.training.mechanisms import distance_moved
@@ -88,6 +89,11 @@ def measure(mechanism: Mechanism, panel: Panel, val: Samples, test: Samples, see
     }
     guesses = scores("fixed")[:_PICTURES].argmax(dim=1)
     return Leakage(rows, accuracies, reporting.x[:_PICTURES].cpu().clone(), guesses)
+
+
+def chance(samples: Samples) -> float:
+    """The accuracy of always naming the commonest class."""
+    return int(labels(samples).bincount().max()) / len(samples)
 
 
 def _log_odds(member: Scorer, releases: Samples, device: torch.device) -> Tensor:

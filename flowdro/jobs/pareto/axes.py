@@ -10,7 +10,10 @@ from flowdro.base.errors import InputError
 from flowdro.pareto.space import Axis, Categorical, Integer, Real, Settings
 
 _WHOLE = ("lot_size", "bound", "hidden")
-_POSITIVE = ("epochs", "lot_size", "learning_rate", "clip", "noise_multiplier", "noise", "bound")
+_POSITIVE = (
+    *("epochs", "lot_size", "learning_rate", "clip", "noise_multiplier"),
+    *("noise", "bound", "radius"),
+)
 
 
 @dataclass
@@ -27,7 +30,9 @@ class SpaceConfig:
         hidden: The built-in network's hidden width. One choice of two layers is [[128, 64]].
         noise: The sparse vector technique's b.
         bound: The sparse vector technique's C.
-        custom: Further axes by name: arguments of your own model, or of your own oracles.
+        radius: The W2 distance by which dpm-minmax moves the data.
+        custom: Further axes by name: arguments of your own model or of your own oracles, or the
+            `minmax` keys of flowdro privatize.
     """
 
     epochs: Any = None
@@ -39,6 +44,7 @@ class SpaceConfig:
     hidden: Any = None
     noise: Any = None
     bound: Any = None
+    radius: Any = None
     custom: dict[str, Any] = field(default_factory=dict)
 
     def given(self) -> list[str]:

@@ -21,6 +21,7 @@ from flowdro.jobs.pareto.axes import SpaceConfig
 from flowdro.jobs.settings import changed
 from flowdro.pareto.searches import SEARCHES
 from flowdro.pareto.summaries import check_summary
+from flowdro.privacy.config import PanelConfig
 from flowdro.runs.tracking import WandbConfig
 
 MOST_WORKERS = 256
@@ -32,15 +33,20 @@ _INCIDENTAL = (
 )
 
 # The keys that only some algorithms use. The others refuse them, so that none seems to take effect.
+_DATA = ("data", "label", "test_data", "max_samples", "loader")
+_FORMAL = ("privacy.max_epsilon", "privacy.secret_noise")
 _USED_BY = {
     "dpsgd": (
-        *("data", "label", "test_data", "max_samples", "schema", "model", "model_args"),
-        *("weights", "loss", "loader", "privacy.sampling", "privacy.delta", "privacy.order"),
+        *_DATA,
+        *_FORMAL,
+        *("schema", "model", "model_args"),
+        *("weights", "loss", "privacy.sampling", "privacy.delta", "privacy.order"),
         *("error.metric", "space.epochs", "space.lot_size", "space.learning_rate", "space.clip"),
         *("space.noise_multiplier", "space.optimizer", "space.hidden", "space.custom"),
     ),
-    "svt": ("space.noise", "space.bound", "error.inputs", "error.over_inputs"),
-    "own": ("privacy.oracle", "error.oracle", "space.custom"),
+    "svt": (*_FORMAL, "space.noise", "space.bound", "error.inputs", "error.over_inputs"),
+    "own": (*_FORMAL, "privacy.oracle", "error.oracle", "space.custom"),
+    "minmax": (*_DATA, "panel", "space.radius", "space.custom"),
 }
 
 
@@ -53,7 +59,8 @@ class PrivacyConfig:
         delta: The δ at which ε is stated.
         order: State ε as Rényi differential privacy of this order instead.
         max_epsilon: The largest ε of interest, which bounds the hypervolume.
-        levels: The ε at which the report gives the best settings.
+        levels: The ε, or with algorithm `minmax` the distortions, at which the report gives the
+            best settings.
         secret_noise: Draw the trials' noise from the operating system and not from the seed. The
             search cannot then be repeated, but only then does the bound on its own cost hold.
         oracle: With algorithm `own`: a function from settings to ε, as file.py:name.
@@ -124,7 +131,8 @@ class ParetoConfig:
     """Find the hyperparameters with the least error at each level of privacy.
 
     Attributes:
-        algorithm: DP-SGD (or DP-Adam), the sparse vector technique, or your own two oracles.
+        algorithm: DP-SGD (or DP-Adam), the sparse vector technique, your own two oracles, or the
+            mechanism dpm-minmax.
         search: exact, hvpoi, nehvi, random or grid.
         budget: The number of trials. A larger one extends a finished search.
         workers: How many trials run at once. With more than one, the order in which they end
@@ -148,7 +156,7 @@ class ParetoConfig:
         data_dir: Where built-in data sets are kept. By default $FLOWDRO_DATA, else ~/.cache.
     """
 
-    algorithm: Literal["dpsgd", "svt", "own"] = "dpsgd"
+    algorithm: Literal["dpsgd", "svt", "own", "minmax"] = "dpsgd"
     search: str = "exact"
     budget: int = 64
     workers: int = 1
@@ -171,6 +179,7 @@ class ParetoConfig:
     space: SpaceConfig = field(default_factory=SpaceConfig)
     privacy: PrivacyConfig = field(default_factory=PrivacyConfig)
     error: ErrorConfig = field(default_factory=ErrorConfig)
+    panel: PanelConfig = field(default_factory=PanelConfig)
     loader: LoaderConfig = field(default_factory=LoaderConfig)
     trainer: DeviceConfig = field(default_factory=DeviceConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
@@ -179,7 +188,9 @@ class ParetoConfig:
     def source(self) -> DataSource:
         """The settings that decide the data."""
         if self.data is None:
-            raise InputError("DP-SGD needs data. Give --data, or a preset such as adult-logreg.")
+            raise InputError(
+                "this search needs data. Give --data, or a preset such as adult-logreg."
+            )
         source = DataSource(
             data=self.data,
             label=self.label,
@@ -213,6 +224,13 @@ class ParetoConfig:
         self._check_use()
         if self.algorithm == "dpsgd":
             self._check_training()
+        if self.algorithm == "minmax":
+            self.source.check()
+            self.panel.check()
+            if self.space.radius is None:
+                raise InputError(
+                    'give the distances to search: --space.radius "{low: 1, high: 2}".'
+                )
         if self.algorithm == "own":
             for key, spec in (("privacy", self.privacy.oracle), ("error", self.error.oracle)):
                 if not is_spec(spec or ""):

@@ -7,40 +7,43 @@ from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.verdict import Verdict
 from flowdro.jobs.pareto.wording import describe, rounded_up
 from flowdro.pareto.summaries import Summary
+from flowdro.pareto.terms import FORMAL, Terms
 
 
 def headline(verdict: Verdict) -> str:
-    """The error at ε = 1, or else at the least level that was reached."""
-    study, levels = verdict.study, verdict.levels()
+    """The error at a cost of 1, or else at the least level that was reached."""
+    study, levels, terms = verdict.study, verdict.levels(), verdict.study.terms
     guarantee = study.task.guarantee()
     if not (reached := [level for level in levels if "trial" in level]):
-        least = rounded_up(verdict.front.optimal[0].values["epsilon"])
+        least = rounded_up(verdict.front.optimal[0].values[terms.cost])
+        remedy = "Allow more noise or fewer steps" if terms is FORMAL else "Lower --space.radius"
         return (
-            f"No setting that was tried reaches ε ≤ {levels[-1]['limit']:g} ({guarantee}); the "
-            f"least was {least}. Allow more noise or fewer steps, or raise --privacy.levels."
+            f"No setting that was tried reaches {terms.symbol} ≤ {levels[-1]['limit']:g} "
+            f"({guarantee}); the least was {least}. {remedy}, or raise --privacy.levels."
         )
     level = min(reached, key=lambda level: level["limit"] != 1)
     beside = ", ".join(f"{name} {error:.4f}" for name, error in verdict.baselines.items())
     return (
-        f"At ε ≤ {level['limit']:g} ({guarantee}), the best settings found in "
-        f"{len(verdict.front.history)} trials give {_measure(verdict)} {_error(level)} on "
+        f"At {terms.symbol} ≤ {level['limit']:g} ({guarantee}), the best settings found in "
+        f"{len(verdict.front.history)} trials give {_measure(verdict)} {_error(level, terms)} on "
         f"{study.subject.reported_on}" + (f" ({beside})." if beside else ".")
     )
 
 
 def rows(verdict: Verdict) -> list[dict[str, str]]:
     """The best settings at each level, and then the baselines."""
-    blank = dict.fromkeys(("privacy", "epsilon", "error", "trial", "settings"), "")
-    found = []
+    terms, found = verdict.study.terms, []
+    first, symbol = ("privacy", "ε ") if terms is FORMAL else ("level", "")
+    blank = dict.fromkeys((first, terms.cost, terms.error, "trial", "settings"), "")
     for level in verdict.levels():
-        row = {"privacy": f"ε ≤ {level['limit']:g}", "error": "not reached"}
+        row = {first: f"{symbol}≤ {level['limit']:g}", terms.error: "not reached"}
         if "trial" in level:
             searched = {name: level["settings"][name] for name in verdict.study.problem.space.axes}
-            row |= {"epsilon": rounded_up(level["epsilon"]), "error": _error(level)}
+            row |= {terms.cost: rounded_up(level[terms.cost]), terms.error: _error(level, terms)}
             row |= {"trial": str(level["trial"]), "settings": describe(searched)}
         found.append(blank | row)
     baselines = verdict.baselines.items()
-    return found + [blank | {"privacy": name, "error": f"{value:.4f}"} for name, value in baselines]
+    return found + [blank | {first: name, terms.error: f"{value:.4f}"} for name, value in baselines]
 
 
 def notes(verdict: Verdict) -> list[str]:
@@ -51,8 +54,10 @@ def notes(verdict: Verdict) -> list[str]:
         f"{study.config.error.fresh_replications:,} further runs with fresh noise, ± their "
         "standard deviation."
     )
-    cost = tuning_note(study.config, verdict.runs, verdict.total_epsilon)
-    return [*subject.warnings, *_mishaps(verdict), chosen, cost, *subject.caveats, *subject.notes]
+    said = [*subject.warnings, *_mishaps(verdict), chosen]
+    if study.terms is FORMAL:
+        said.append(tuning_note(study.config, verdict.runs, verdict.total_epsilon))
+    return [*said, *subject.caveats, *subject.notes]
 
 
 def tuning_note(config: ParetoConfig, runs: int, epsilon: float | None) -> str:
@@ -87,19 +92,20 @@ def facts(verdict: Verdict) -> dict[str, str]:
     listed = {"search": study.config.search, "anti-ideal point": corner}
     for axis in ("log", "linear"):
         fresh, own = volumes[f"fresh_{axis}"], volumes[f"search_{axis}"]
-        listed[f"hypervolume, {axis} ε"] = f"{fresh:.4f} measured again; {own:.4f} in the search"
+        name = f"hypervolume, {axis} {study.terms.symbol}"
+        listed[name] = f"{fresh:.4f} measured again; {own:.4f} in the search"
     return listed | {"fixed settings": describe(study.fixed) or "none"}
 
 
 def glossary(verdict: Verdict) -> dict[str, str]:
     """What the table's rows and columns mean."""
-    study = verdict.study
+    study, names = verdict.study, verdict.study.terms
     terms = {
-        "epsilon": f"The cost of one such run, rounded up ({study.task.guarantee()}).",
-        "error": f"The {_measure(verdict)} on {study.subject.reported_on}, ± the standard "
+        names.cost: f"The cost of one such run, rounded up ({study.task.guarantee()}).",
+        names.error: f"The {_measure(verdict)} on {study.subject.reported_on}, ± the standard "
         "deviation between runs. That leaves out the luck of the held-out sample.",
         "trial": "Its row in results.csv, which has the settings in full.",
-        "not reached": "No trial had so small an ε. Untried settings may still have one.",
+        "not reached": f"No trial kept to that {names.symbol}. Untried settings may still do so.",
         "majority class": "Always naming the commonest class of the training data.",
     }
     if study.config.algorithm == "dpsgd":
@@ -110,10 +116,10 @@ def glossary(verdict: Verdict) -> dict[str, str]:
     return terms
 
 
-def _error(level: dict[str, Any]) -> str:
-    if level["fresh_error"] is None:
+def _error(level: dict[str, Any], terms: Terms) -> str:
+    if level[terms.fresh] is None:
         return "unknown"
-    return f"{level['fresh_error']:.4f} ± {level['fresh_sd']:.4f}"
+    return f"{level[terms.fresh]:.4f} ± {level['fresh_sd']:.4f}"
 
 
 def _measure(verdict: Verdict) -> str:

@@ -10,7 +10,7 @@ from flowdro.jobs.pareto.algorithms import prepare
 from flowdro.jobs.pareto.axes import corners
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.pareto.front import COLUMNS
-from flowdro.pareto.objectives import Objective, privacy_and_error
+from flowdro.pareto.objectives import Objective
 from flowdro.pareto.oracles import joined
 from flowdro.pareto.searches import search_class
 from flowdro.pareto.searches.base import Problem, Search
@@ -18,8 +18,8 @@ from flowdro.pareto.space import Array, Settings, Space
 from flowdro.pareto.summaries import summarise
 from flowdro.pareto.trials import Trial, evaluated
 
-# The columns of results.csv beyond those of `Front.trials`.
-MORE_COLUMNS = ("fresh_error", "fresh_sd", "hypervolume", "metric", "guarantee")
+# The columns of results.csv beyond those of `Front.trials` and the fresh error.
+MORE_COLUMNS = ("fresh_sd", "hypervolume", "metric", "guarantee")
 
 # Each use of a trial's number draws from a random stream of its own.
 _TRIAL, _FRESH, _BASELINES = 1, 2, 3
@@ -36,18 +36,20 @@ class Study:
 
     def __init__(self, config: ParetoConfig) -> None:
         self.config, self.subject = config, prepare(config)
-        self.task = self.subject.task
+        self.task, self.terms = self.subject.task, self.subject.terms
         axes = self.subject.axes | config.space.axes()
-        for name in axes.keys() & {*COLUMNS, *MORE_COLUMNS, "epsilon", "error"}:
+        terms = self.terms
+        for name in axes.keys() & {*COLUMNS, *MORE_COLUMNS, terms.cost, terms.error, terms.fresh}:
             raise InputError(f"the results have a column {name!r} already. Rename that axis.")
         for settings in corners(axes):
             self.task.check(settings)
         self.fixed = next(corners({n: axis for n, axis in axes.items() if axis.size == 1}), {})
-        objectives = privacy_and_error(config.privacy.max_epsilon)
+        greatest = self.subject.greatest_cost or config.privacy.max_epsilon
+        objectives = [Objective(terms.cost, greatest, "log"), Objective(terms.error, 1.0, "logit")]
         if config.max_seconds is not None:
             objectives.append(Objective("seconds", config.max_seconds, "log", floor=1e-4))
         space = Space({name: axis for name, axis in axes.items() if name not in self.fixed})
-        self.problem = Problem(space, objectives, self._epsilon)
+        self.problem = Problem(space, objectives, self._cost)
 
     def search(self, saved: Sequence[Trial] = ()) -> Search:
         """The config's search, told of the `saved` trials."""
@@ -69,7 +71,7 @@ class Study:
             return self._summary(self.task.errors(self.settings(trial), runs, "val", rng))
 
         objectives = self.problem.objectives
-        return evaluated(trial, joined(self._epsilon, error, objectives), objectives)
+        return evaluated(trial, joined(self._cost, error, objectives), objectives)
 
     def remeasure(self, trial: Trial) -> dict[str, Any]:
         """The `error` and `sd` of new runs on the test data, or a `note` on why there are none."""
@@ -93,8 +95,8 @@ class Study:
         first, again = self.config.error.replications, self.config.error.fresh_replications
         return [(self.settings(t), first + again * (t.number in remeasured)) for t in trials]
 
-    def _epsilon(self, searched: Settings) -> float:
-        return self.task.epsilon(searched | self.fixed)
+    def _cost(self, searched: Settings) -> float:
+        return self.task.cost(searched | self.fixed)
 
     def _summary(self, errors: Array) -> float:
         return summarise(errors, self.config.error.over_runs, self.config.error.over_inputs)

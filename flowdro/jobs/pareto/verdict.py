@@ -11,6 +11,7 @@ from flowdro.jobs.pareto.hands import BASELINES, DEVICE, FRESH, Hands
 from flowdro.jobs.pareto.study import Study
 from flowdro.pareto.front import Front
 from flowdro.pareto.trials import Trial
+from flowdro.privacy.tasks.base import PrivateTask
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Verdict:
 
     Attributes:
         front: The trials.
-        picks: The best trial within each level of ε, or None where no trial kept to it.
+        picks: The best trial within each level of cost, or None where no trial kept to it.
         fresh: What `Study.remeasure` gave, by trial number.
         baselines: The errors to set beside the front, by name.
         runs: How many private runs the search made, re-measurements included.
@@ -39,15 +40,16 @@ class Verdict:
     @property
     def fresh_front(self) -> Front:
         """The front's trials, with their fresh errors in place of the search's."""
+        error = self.study.terms.error
         trials = [
-            replace(trial, values=trial.values | {"error": self.fresh[trial.number]["error"]})
+            replace(trial, values=trial.values | {error: self.fresh[trial.number]["error"]})
             for trial in self.front.history
             if "error" in self.fresh.get(trial.number, {})
         ]
         return Front(trials, self.front.objectives)
 
     def levels(self) -> list[dict[str, Any]]:
-        """A record for each level of ε. One that was not reached holds only its `limit`."""
+        """A record for each level of cost. One that was not reached holds only its `limit`."""
         return [
             {"limit": limit, **({} if trial is None else self._described(trial))}
             for limit, trial in self.picks.items()
@@ -61,7 +63,7 @@ class Verdict:
         fresh = [self.fresh.get(trial.number, {}) for trial in history]
         prefixes = (Front(history[: n + 1], self.front.objectives) for n in range(len(history)))
         return table.assign(
-            fresh_error=[found.get("error", math.nan) for found in fresh],
+            **{self.study.terms.fresh: [found.get("error", math.nan) for found in fresh]},
             fresh_sd=[found.get("sd", math.nan) for found in fresh],
             hypervolume=[front.hypervolume(log=True) for front in prefixes],
             metric=self.study.subject.metric,
@@ -69,11 +71,11 @@ class Verdict:
         )
 
     def _described(self, trial: Trial) -> dict[str, Any]:
-        fresh = self.fresh[trial.number]
+        fresh, terms = self.fresh[trial.number], self.study.terms
         return {
             "trial": trial.number,
-            "epsilon": trial.values["epsilon"],
-            "fresh_error": fresh.get("error"),
+            terms.cost: trial.values[terms.cost],
+            terms.fresh: fresh.get("error"),
             "fresh_sd": fresh.get("sd"),
             "settings": self.study.settings(trial),
         }
@@ -81,9 +83,10 @@ class Verdict:
 
 def judge(front: Front, hands: Hands, watcher: Watcher) -> Verdict:
     """Make whichever measurements the ledger still lacks."""
-    study, privacy = hands.study, hands.study.config.privacy
-    picks = {limit: front.best(epsilon=limit) for limit in sorted(set(privacy.levels))}
-    wanted = {t.number: t for t in front.optimal if t.values["epsilon"] <= privacy.max_epsilon}
+    study, (cost, error, *_) = hands.study, front.objectives
+    levels = sorted(set(study.config.privacy.levels))
+    picks = {limit: front.best(**{cost.name: limit}) for limit in levels}
+    wanted = {t.number: t for t in front.optimal if t.values[cost.name] <= cost.reference}
     wanted |= {trial.number: trial for trial in picks.values() if trial is not None}
 
     fresh = {}
@@ -94,14 +97,14 @@ def judge(front: Front, hands: Hands, watcher: Watcher) -> Verdict:
     watcher.end("measuring the front")
 
     watcher.begin("baselines")
-    least_error = min(front.optimal, key=lambda trial: trial.values["error"])
+    least_error = min(front.optimal, key=lambda trial: trial.values[error.name])
     (baselines,) = hands.measured(BASELINES, [least_error])
     (device,) = hands.measured(DEVICE, [least_error])
     watcher.end("baselines")
 
     # An extended search has also measured trials that have since left the front.
     runs = study.runs(front.history, hands.ledger.measured(FRESH))
-    total = study.task.total_epsilon(runs)
+    total = study.task.total_epsilon(runs) if isinstance(study.task, PrivateTask) else math.inf
     count = sum(count for _, count in runs)
     return Verdict(
         study, front, picks, fresh, baselines, count, total if total < math.inf else None, device

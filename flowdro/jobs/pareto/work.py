@@ -22,6 +22,7 @@ from flowdro.jobs.pareto.verdict import Verdict, judge
 from flowdro.jobs.settings import as_plain
 from flowdro.pareto.front import Front
 from flowdro.pareto.searches.base import Search
+from flowdro.pareto.terms import FORMAL
 from flowdro.runs.figures import fronts
 from flowdro.runs.figures.canvas import Exhibit, save_all
 from flowdro.runs.folder import RunFolder
@@ -51,7 +52,7 @@ def work(
         watcher.begin("report")
         _record(verdict, run, search.budget)
         write_report(run)
-        tracker.publish_front()
+        tracker.publish_front(study.terms)
         watcher.end("report")
 
 
@@ -83,6 +84,7 @@ def _record(verdict: Verdict, run: RunFolder, budget: int) -> None:
     table = verdict.table()
     cells = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
     write_text(run.path / "results.csv", cells.to_csv(index=False, lineterminator="\n"))
+    total = {"epsilon": verdict.total_epsilon}
     run.update(
         budget=budget,
         device=verdict.device,
@@ -90,7 +92,7 @@ def _record(verdict: Verdict, run: RunFolder, budget: int) -> None:
         levels=verdict.levels(),
         baselines=verdict.baselines,
         hypervolumes=findings.hypervolumes(verdict),
-        tuning={"runs": verdict.runs, "epsilon": verdict.total_epsilon},
+        tuning={"runs": verdict.runs} | (total if verdict.study.terms is FORMAL else {}),
         headline=findings.headline(verdict),
         rows=findings.rows(verdict),
         notes=findings.notes(verdict),
@@ -103,21 +105,22 @@ def _record(verdict: Verdict, run: RunFolder, budget: int) -> None:
 def _draw(verdict: Verdict, table: pd.DataFrame, run: RunFolder) -> dict[str, str]:
     """Draw the figures, and return their captions by name."""
     subject, config = verdict.study.subject, verdict.study.config
+    cost = subject.terms.symbol
     exhibits: list[Exhibit] = [
         (
             "front",
             f"The trials on {subject.searched_on}, and their front measured again on "
             f"{subject.reported_on}, ± one standard deviation. Trials far from it are not shown.",
-            partial(fronts.front, table, verdict.baselines, config.privacy.max_epsilon),
+            partial(fronts.front, table, verdict.baselines, verdict.front.objectives[0].reference),
         ),
         (
             "hypervolume",
-            "The hypervolume on log ε after each trial. It uses the search's own errors, which "
-            "are optimistic. A curve that still rises calls for a larger --budget.",
+            f"The hypervolume on log {cost} after each trial. It uses the search's own errors, "
+            "which are optimistic. A curve that still rises calls for a larger --budget.",
             partial(fronts.progress, table),
         ),
     ]
     if config.max_seconds is not None:
-        caption = "The trials that no other beats in ε, error and running time together."
+        caption = f"The trials that no other beats in {cost}, error and running time together."
         exhibits.append(("seconds", caption, partial(fronts.by_seconds, table)))
     return save_all(exhibits, run.path / "figures")

@@ -9,7 +9,7 @@ from flowdro.api.worst import flow_design
 from flowdro.base.errors import InputError
 from flowdro.base.files import write_text
 from flowdro.evaluation.comparison import rivals_distance
-from flowdro.evaluation.leakage import Leakage, measure
+from flowdro.evaluation.leakage import Leakage, chance, measure
 from flowdro.evaluation.panel import Panel
 from flowdro.jobs.privatize import findings
 from flowdro.jobs.privatize.config import MECHANISMS, PrivatizeConfig
@@ -87,15 +87,15 @@ def conclude(
         cases.append(Case(fitted.name, fitted.radius, leakage(stage, fitted.mechanism)))
 
     table = pd.DataFrame(row for case in cases for row in case.rows()).reindex(columns=_COLUMNS)
-    table["chance"] = chance = int(labels(subject.test).bincount().max()) / len(subject.test)
+    table["chance"] = blind = chance(subject.test)
     write_text(run.path / "results.csv", table.to_csv(index=False, lineterminator="\n"))
     workshop.watcher.begin("figures")
     run.update(
         seconds=subject.seconds,
         mechanisms=files,
-        headline=findings.headline(cases, chance),
+        headline=findings.headline(cases, blind),
         rows=findings.rows(cases),
-        notes=findings.notes(config, subject, cases, chance),
+        notes=findings.notes(config, subject, cases, blind),
         glossary=findings.glossary(subject),
         panel={stage_name(c.mechanism, c.radius): c.leakage.members for c in cases},
         figures=draw_all(subject, cases, table, run.path / "figures"),

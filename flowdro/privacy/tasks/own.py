@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdro.privacy.tasks.base import Settings, Split, Task
+from flowdro.privacy.tasks.base import Settings, Split, PrivateTask
 
 
 @dataclass(frozen=True)
-class OwnTask(Task):
+class OwnTask(PrivateTask):
     """`privacy` gives ε of one run, and `error` makes one run with randomness of its own."""
 
     privacy: Callable[[dict[str, Any]], float]

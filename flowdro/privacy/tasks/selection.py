@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdro.privacy import sparse_vector
-from flowdro.privacy.tasks.base import Settings, Split, Task
+from flowdro.privacy.tasks.base import Settings, Split, PrivateTask
 
 QUERIES, TRUE_QUERIES = 100, 10
 
 
-class SelectionTask(Task):
+class SelectionTask(PrivateTask):
     """Hyperparameters `noise` (b) and `bound` (C). The error is 1 − F₁.
 
     Each of the `inputs` puts the true queries in other places. Nothing is learned from them, so

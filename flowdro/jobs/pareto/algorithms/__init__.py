@@ -6,6 +6,7 @@ from typing import Any
 
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.pareto.space import Axis
+from flowdro.pareto.terms import FORMAL, Terms
 from flowdro.privacy.tasks.base import Task
 
 
@@ -14,7 +15,7 @@ class Subject:
     """What is tuned.
 
     Attributes:
-        task: Its privacy and its error.
+        task: Its cost and its error.
         axes: The axes to search where the config gives none.
         metric: The name of the error.
         searched_on: What a trial's error is measured on, in a phrase.
@@ -23,6 +24,8 @@ class Subject:
         caveats: What ε does not cover. These may be published.
         notes: What reading the data changed or left out. These depend on private rows.
         preprocessing: All that turns a record into the model's input, as JSON values.
+        terms: What its cost and its error are called.
+        greatest_cost: The largest cost of interest, if that is not the config's largest ε.
     """
 
     task: Task
@@ -35,6 +38,8 @@ class Subject:
     caveats: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    terms: Terms = FORMAL
+    greatest_cost: float | None = None
 
 
 def prepare(config: ParetoConfig) -> Subject:

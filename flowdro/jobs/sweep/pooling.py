@@ -7,6 +7,7 @@ import pandas as pd
 
 from flowdro.jobs.sweep.merge import Finished
 from flowdro.jobs.sweep.plan import described, shown
+from flowdro.pareto.terms import terms_in
 from flowdro.runs.summary import cell
 
 Rows = list[dict[str, str]]
@@ -54,14 +55,16 @@ def searches(tasks: Sequence[Finished]) -> tuple[Rows, dict[str, list[pd.DataFra
     rows, curves = [], {}
     for name, group in over_seeds(tasks).items():
         curves[name] = tables = [_read(task) for task in group]
+        terms = terms_in(tables[0])
         row = {key: shown(value) for key, value in _unseeded(group[0]).items()}
         row["hypervolume"] = _mean("hypervolume", [t["hypervolume"].iloc[-1] for t in tables])
         for levels in zip(*(task.run.record["levels"] for task in group), strict=False):
-            errors = [error for level in levels if (error := level.get("fresh_error")) is not None]
+            errors = [error for level in levels if (error := level.get(terms.fresh)) is not None]
             # A mean over the seeds that got there would hide those that did not.
             short = f"{len(errors)} of {len(group)} reached" if errors else "not reached"
             whole = len(errors) == len(group)
-            row[f"ε ≤ {levels[0]['limit']:g}"] = _mean("error", errors) if whole else short
+            limit = f"{terms.symbol} ≤ {levels[0]['limit']:g}"
+            row[limit] = _mean("error", errors) if whole else short
         rows.append(row | {"seeds": str(len(group))})
     return _tidy(rows), curves
 

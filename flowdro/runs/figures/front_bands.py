@@ -8,12 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from flowdro.pareto.terms import terms_in
 from flowdro.runs.figures import fronts
 from flowdro.runs.figures.canvas import sheet
 
 
 def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
     """For each named search, the mean of its seeds' tables, in a band from least to greatest."""
+    terms = fronts.common_terms(table for tables in searches.values() for table in tables)
     figure = sheet(9.6, 3.6 + 0.18 * len(searches))
     left, right = figure.subplots(1, 2, width_ratios=[3, 2])
     steps = {name: [*map(_front, tables)] for name, tables in searches.items()}
@@ -27,10 +29,9 @@ def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
         climbs.append(volumes.set_axis(np.arange(1, len(volumes) + 1)))
         _band(right, climbs[-1], colour)
     first = next(iter(searches.values()))[0]
-    fronts._label(
-        left, f"ε ({first['guarantee'].iloc[0]})", f"{first['metric'].iloc[0]}, measured again"
-    )
-    right.set(xlabel="trials", ylabel="hypervolume on log ε")
+    across = f"{terms.symbol} ({first['guarantee'].iloc[0]})"
+    fronts._label(left, across, f"{first['metric'].iloc[0]}, measured again")
+    right.set(xlabel="trials", ylabel=f"hypervolume on log {terms.symbol}")
     early = min(climb.iloc[len(climb) // 8].min() for climb in climbs)
     if (final := max(climb.iloc[-1].max() for climb in climbs)) > early:
         right.set_ylim(early - (final - early) / 4, final + (final - early) / 10)
@@ -39,7 +40,8 @@ def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
 
 
 def _front(table: pd.DataFrame) -> pd.Series:
-    return fronts._remeasured(table).set_index("epsilon")["fresh_error"]
+    terms = terms_in(table)
+    return fronts._remeasured(table).set_index(terms.cost)[terms.fresh]
 
 
 def _band(axes: Axes, seeds: pd.DataFrame, colour: str, label: str | None = None) -> None:

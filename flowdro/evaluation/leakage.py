@@ -51,7 +51,7 @@ class Leakage:
     def load(cls, path: Path) -> Self:
         """The inverse of `save`."""
         tensors, facts = load_tensors(path, "leakage", FORMAT)
-        return cls(**facts, **tensors)
+        return cls(facts["rows"], facts["members"], tensors["released"], tensors["guesses"])
 
 
 def measure(mechanism: Mechanism, panel: Panel, val: Samples, test: Samples, seed: int) -> Leakage:
@@ -83,7 +83,7 @@ def measure(mechanism: Mechanism, panel: Panel, val: Samples, test: Samples, see
         "balanced_accuracy": _balanced_accuracy(scores(fairest), handicap, y),
         "audited_bound": audit.lower_bound(scores(audit.adversary).numpy(), y.numpy()),
     }
-    rows = {
+    rows: dict[str, dict[str, Any]] = {
         "fixed": shared | fixed | {"balanced_accuracy": 1 - fixed["type2"]},
         "retrained": shared | retrained | {"best": best},
     }

@@ -115,7 +115,7 @@ def mapped(
     samples: Samples, function: Callable[[Tensor, Tensor], Tensor], device: torch.device
 ) -> TensorSamples:
     """`function(x, y)` for every sample, with the labels. What is too large lies on disk."""
-    values, labels = torch.empty(0), []
+    values, labels = torch.empty(0), list[Tensor]()
     for rows, x, y in in_order(samples, fitting_batch_size(samples, 1024), device):
         batch = function(x, y)
         if not batch.sum().isfinite():

@@ -68,7 +68,7 @@ def _chosen(study: Study, trials: list[Trial], limit: float, recount: bool) -> T
     usable = [trial for trial in trials if trial.status == "ok"]
     if recount:
         usable = [
-            t.ended(t.values | {"epsilon": study.task.epsilon(study.settings(t))}) for t in usable
+            t.ended(t.values | {"epsilon": study.task.cost(study.settings(t))}) for t in usable
         ]
     if (best := Front(usable, study.problem.objectives).best(epsilon=limit)) is None:
         least = rounded_up(min(trial.values["epsilon"] for trial in usable))
@@ -82,7 +82,8 @@ def _chosen(study: Study, trials: list[Trial], limit: float, recount: bool) -> T
 def _beyond(study: Study, settings: Settings, runs: list[tuple[Settings, int]]) -> dict[str, Any]:
     """The settings, the cost of the `runs` that chose them, and all else that ε leaves out."""
     count = sum(count for _, count in runs)
-    alone, together = (study.task.total_epsilon(some) for some in (runs, [*runs, (settings, 1)]))
+    task = cast(TrainingTask, study.task)
+    alone, together = (task.total_epsilon(some) for some in (runs, [*runs, (settings, 1)]))
     finite = together < math.inf
     return {
         "settings": settings,

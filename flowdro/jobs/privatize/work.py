@@ -86,7 +86,8 @@ def conclude(
         files[file] = {"name": fitted.name, "radius": fitted.radius}
         cases.append(Case(fitted.name, fitted.radius, leakage(stage, fitted.mechanism)))
 
-    table = pd.DataFrame(row for case in cases for row in case.rows()).reindex(columns=_COLUMNS)
+    rows = [row for case in cases for row in case.rows()]
+    table = pd.DataFrame(rows, columns=_COLUMNS + _MORE_COLUMNS)
     table["chance"] = blind = chance(subject.test)
     write_text(run.path / "results.csv", table.to_csv(index=False, lineterminator="\n"))
     workshop.watcher.begin("figures")
@@ -95,6 +96,7 @@ def conclude(
         mechanisms=files,
         headline=findings.headline(cases, blind),
         rows=findings.rows(cases),
+        columns=_COLUMNS,
         notes=findings.notes(config, subject, cases, blind),
         glossary=findings.glossary(subject),
         panel={stage_name(c.mechanism, c.radius): c.leakage.members for c in cases},
@@ -150,8 +152,8 @@ def _at_equal_distances(
 
 
 _LEARNERS = {"dpm": _dpm, "dpm-minmax": _minmax}
-_COLUMNS = [
-    *("mechanism", "adversary", "radius", "w2", "type1", "type2", "accuracy"),
-    *("type1_se", "type2_se", "accuracy_se", "balanced_accuracy", "best"),
-    *("audited_bound", "epsilon"),
+_COLUMNS = ["mechanism", "adversary", "radius", "w2", "type1", "type2", "accuracy"]
+_MORE_COLUMNS = [
+    *("type1_se", "type2_se", "accuracy_se", "balanced_accuracy"),
+    *("best", "audited_bound", "epsilon"),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdro.privacy.tasks.base import Settings, Split, PrivateTask
+from flowdro.privacy.tasks.base import PrivateTask, Settings, Split
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdro.privacy import sparse_vector
-from flowdro.privacy.tasks.base import Settings, Split, PrivateTask
+from flowdro.privacy.tasks.base import PrivateTask, Settings, Split
 
 QUERIES, TRUE_QUERIES = 100, 10
 

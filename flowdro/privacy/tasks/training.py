@@ -21,7 +21,7 @@ from flowdro.privacy.metrics import Metric, outputs
 from flowdro.privacy.optimizers import OPTIMIZERS
 from flowdro.privacy.preflight import check_fit
 from flowdro.privacy.sampling import SAMPLINGS
-from flowdro.privacy.tasks.base import Settings, Split, PrivateTask
+from flowdro.privacy.tasks.base import PrivateTask, Settings, Split
 from flowdro.privacy.tasks.references import majority_error, non_private_error
 
 HYPERPARAMETERS = ("epochs", "lot_size", "learning_rate", "clip", "noise_multiplier", "optimizer")

@@ -72,5 +72,8 @@ def _curves(axes: Axes, rows: pd.DataFrame, name: str, style: str, prefix: str) 
         colour, label = _COLOURS.get(str(mechanism), GREY), f"{prefix}{mechanism}"
         errors = points.get(f"{name}_se")
         axes.errorbar(points["w2"], points[name], errors, fmt=style, ms=4, c=colour, label=label)
+        if f"{name}_low" in points:
+            low, high = points[f"{name}_low"], points[f"{name}_high"]
+            axes.fill_between(points["w2"], low, high, color=colour, alpha=0.2, lw=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)

@@ -19,7 +19,7 @@ from flowdro.jobs.privatize.config import PrivatizeConfig
 from flowdro.jobs.settings import build_config, presets, read_config
 from flowdro.jobs.subjects import subject
 from flowdro.models.mechanisms import Unchanged
-from flowdro.pareto.space import Real
+from flowdro.pareto.space import Axis, Categorical, Integer, Real
 from flowdro.pareto.terms import EMPIRICAL
 from flowdro.privacy.config import MinMaxConfig
 from flowdro.privacy.tasks.base import Settings, Split, Task
@@ -38,12 +38,6 @@ class HidingTask(Task):
         self.workshop = Workshop(choose_device(config.trainer.accelerator), config.trainer)
 
     def check(self, settings: Settings) -> None:
-        kinds = {field.name: field.type for field in fields(MinMaxConfig)}
-        for name in settings.keys() - {"radius"}:
-            check_choice("minmax key", name, kinds)
-            if type(settings[name]) not in (int, kinds[name]):
-                wanted = "whole numbers, as with integer: true" if kinds[name] is int else "numbers"
-                raise InputError(f"space.custom.{name} takes {settings[name]!r}; give {wanted}.")
         self._design(settings).check()
 
     def cost(self, settings: Settings) -> float:
@@ -101,7 +95,10 @@ def prepare(config: ParetoConfig) -> Subject:
         mechanisms=["dpm-minmax"],
         trainer=TrainerConfig(config.trainer.accelerator),
     )
-    task, radii = HidingTask(settings), {"radius": config.space.axes()["radius"]}
+    task, axes = HidingTask(settings), config.space.axes()
+    radii = {"radius": axes.pop("radius")}
+    for name, axis in axes.items():
+        _check_axis(name, axis)
     return Subject(
         task,
         {"share": Real(0.0, 0.95)},
@@ -118,3 +115,15 @@ def prepare(config: ParetoConfig) -> Subject:
         terms=EMPIRICAL,
         greatest_cost=1.1 * max(corner["radius"] for corner in corners(radii)),
     )
+
+
+def _check_axis(name: str, axis: Axis) -> None:
+    """Refuse an axis that is no `minmax` key, or whose values that key cannot take."""
+    kinds = {field.name: field.type for field in fields(MinMaxConfig)}
+    check_choice("minmax key", name, kinds)
+    found: set[type] = {int if isinstance(axis, Integer) else float}
+    if isinstance(axis, Categorical):
+        found = {type(choice) for choice in axis.choices}
+    if not found <= {int, kinds[name]}:
+        wanted = "whole numbers; a range needs integer: true" if kinds[name] is int else "numbers"
+        raise InputError(f"space.custom.{name} must be {wanted}.")

@@ -57,7 +57,7 @@ def test_the_tasks_end_with_their_sweep(cli, write, search, states, lines, until
         try:
             until(lambda: lines("begun"))
             assert list(states("s").values()) == ["running", "pending", "pending"]
-            assert "Nothing more was submitted" in cli(*command).err
+            assert "another process is running the sweep" in cli(*command).err
             if stop == "cancel":
                 assert "Cancelled 3 jobs" in cli("cancel", "s").out
                 assert process.wait() == 143
@@ -66,7 +66,8 @@ def test_the_tasks_end_with_their_sweep(cli, write, search, states, lines, until
     until(lambda: "running" not in states("s").values())
     record = json.loads((tmp_path / "s/tasks/pareto_seed=0/run.json").read_text())
     assert record["status"] == "interrupted"
-    assert set(states("s").values()) == {"cancelled"}
+    first = "cancelled" if stop == "cancel" else "failed"
+    assert list(states("s").values()) == [first, "cancelled", "cancelled"]
 
 
 def test_workers_share_the_trials_and_survive_a_deadly_one(cli, search, lines, tmp_path):

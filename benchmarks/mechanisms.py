@@ -1,20 +1,21 @@
 """DPM against noise, and dpm-minmax against the panel, on MNIST and on one-digit-missing.
 
-    python benchmarks/mechanisms.py --keep runs/mechanisms
-    python benchmarks/mechanisms.py --keep runs/mechanisms --parts stress
+    python benchmarks/mechanisms.py
 
 `claims` runs both presets for each seed. `controls` shows that the panel is strong, and what the
 min-max game adds to its start. `stress` sets a far larger panel on dpm-minmax. Everything was tuned
-on validation data, and this reports on test data. An interrupted run goes on where it stopped.
+on validation data, and this reports on test data. With `--keep FOLDER`, an interrupted run goes on
+where it stopped.
 """
 
-import argparse
+import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import hardware, verdict
+from harness import QUICK, hardware, parser_for, verdict
 from torch import Tensor
 
 from flowdro.base.watching import Watcher
@@ -31,8 +32,10 @@ from flowdro.training.mechanisms import measure_moments
 from flowdro.training.workshop import Workshop, choose_device
 from flowdro.transport.domain import Domain
 
-PRESETS, SEEDS = ("missing-digit", "mnist"), (0, 1, 2)
+PRESETS = ("missing-digit", "mnist")
 ONLY_MINMAX = {"mechanisms": "dpm-minmax"}
+BRIEF = {key: value for key, value in QUICK.items() if not key.startswith("evaluation.")}
+BRIEF |= {"max_samples": 24, "minmax.steps": 0, "panel.samples": 24, "panel.steps": 1}
 
 
 class MeanSubtraction(Mechanism):
@@ -48,32 +51,45 @@ class MeanSubtraction(Mechanism):
         return self.domain.move(x, self.shifts[y].view_as(x))
 
 
-def settings(preset: str, overrides: dict[str, object]) -> PrivatizeConfig:
-    flags = {key: str(value) for key, value in overrides.items()}
-    return build_config(PrivatizeConfig, read_config("privatize", preset), flags)
+@dataclass(frozen=True)
+class Bench:
+    """Where the runs are kept, and whether they only show that they run."""
+
+    folder: Path
+    quick: bool
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return (0,) if self.quick else (0, 1, 2)
+
+    def settings(self, preset: str, overrides: dict[str, object]) -> PrivatizeConfig:
+        overrides = overrides | (BRIEF if self.quick else {})
+        flags = {key: str(value) for key, value in overrides.items()}
+        return build_config(PrivatizeConfig, read_config("privatize", preset), flags)
+
+    def run(self, preset: str, name: str, overrides: dict[str, object]) -> pd.DataFrame:
+        """The results of `flowdro privatize`."""
+        started, out = time.process_time(), self.folder / name
+        run_job("privatize", self.settings(preset, overrides | {"out": out}), Watcher())
+        print(f"{name}: {time.process_time() - started:.0f} CPU seconds", flush=True)
+        return pd.read_csv(out / "results.csv")
 
 
-def run(preset: str, out: Path, overrides: dict[str, object]) -> pd.DataFrame:
-    """The results of `flowdro privatize`."""
-    started = time.process_time()
-    run_job("privatize", settings(preset, overrides | {"out": out}), Watcher())
-    print(f"{out.name}: {time.process_time() - started:.0f} CPU seconds", flush=True)
-    return pd.read_csv(out / "results.csv")
-
-
-def claims(keep: Path) -> None:
+def claims(bench: Bench) -> None:
     """The paper's claim about the fixed classifier, and ours about the panel."""
     runs = {
-        (preset, seed): run(preset, keep / f"{preset}-{seed}", {"seed": seed})
-        for seed in SEEDS
+        (preset, seed): bench.run(preset, f"{preset}-{seed}", {"seed": seed})
+        for seed in bench.seeds
         for preset in PRESETS
     }
     for preset in PRESETS:
-        rows = pd.concat(runs[preset, seed] for seed in SEEDS)
+        rows = pd.concat(runs[preset, seed] for seed in bench.seeds)
         groups = rows.groupby(["adversary", "mechanism", "radius"], sort=False)
         shown = groups[["w2", "type1", "type2", "accuracy", "audited_bound", "epsilon"]].mean()
         shown["accuracy_sd"], shown["best"] = groups["accuracy"].std(), groups["best"].agg(set)
-        print(f"\n{preset}, means of {len(SEEDS)} seeds\n{shown.sort_index().round(4).to_string()}")
+        print(
+            f"\n{preset}, means of {len(bench.seeds)} seeds\n{shown.sort_index().round(4).to_string()}"
+        )
 
         for radius in (0.5, 1, 2):
             dpm, *noises = (
@@ -94,14 +110,14 @@ def lead(ours: pd.DataFrame, theirs: pd.DataFrame, error: str) -> float:
     The seeds share their test samples, so averaging over them does not shrink that part of it.
     """
     differences = ours[error].to_numpy() - theirs[error].to_numpy()
-    over_seeds = differences.var(ddof=1) / len(differences)
+    over_seeds = differences.var() / max(len(differences) - 1, 1)
     over_samples = sum((rows[f"{error}_se"] ** 2).mean() for rows in (ours, theirs))
     return differences.mean() / np.sqrt(over_seeds + over_samples)
 
 
-def controls(keep: Path) -> None:
+def controls(bench: Bench) -> None:
     """The panel against the subtraction of class means, and dpm-minmax without its game."""
-    found = [subtraction(keep / f"subtraction-{seed}.safetensors", seed) for seed in SEEDS]
+    found = [subtraction(bench, seed) for seed in bench.seeds]
     print("subtraction of class means, on validation data")
     print(pd.DataFrame(leakage.members for leakage in found).to_string())
     least = min(leakage.rows["retrained"]["accuracy"] for leakage in found)
@@ -110,19 +126,20 @@ def controls(keep: Path) -> None:
     for preset, radius in (("missing-digit", [0.5]), ("mnist", [2]), ("digits", [1, 1.5, 2])):
         overrides = ONLY_MINMAX | {"radius": radius}
         # The runs of `claims` have the game already.
-        played = keep / (f"{preset}-0" if preset in PRESETS else f"{preset}-game")
+        played = f"{preset}-0" if preset in PRESETS else f"{preset}-game"
         tables = {
-            "start": run(preset, keep / f"{preset}-start", overrides | {"minmax.steps": 0}),
-            "game": run(preset, played, {} if preset in PRESETS else overrides),
+            "start": bench.run(preset, f"{preset}-start", overrides | {"minmax.steps": 0}),
+            "game": bench.run(preset, played, {} if preset in PRESETS else overrides),
         }
         query = "mechanism == 'dpm-minmax' and adversary == 'retrained'"
         columns = {k: t.query(query).set_index("radius")["accuracy"] for k, t in tables.items()}
         print(f"{preset}, seed 0\n{pd.DataFrame(columns).dropna().round(4).to_string()}")
 
 
-def subtraction(path: Path, seed: int) -> Leakage:
+def subtraction(bench: Bench, seed: int) -> Leakage:
+    path = bench.folder / f"subtraction-{seed}.safetensors"
     if not path.exists():
-        config, workshop = settings("missing-digit", {}), Workshop(choose_device())
+        config, workshop = bench.settings("missing-digit", {}), Workshop(choose_device())
         subject = prepare(config, workshop)
         target, train, val = subject.problem.target, subject.problem.train, subject.problem.val
         moments = measure_moments(
@@ -136,10 +153,10 @@ def subtraction(path: Path, seed: int) -> Leakage:
     return Leakage.load(path)
 
 
-def stress(keep: Path) -> None:
+def stress(bench: Bench) -> None:
     """Whether dpm-minmax holds against adversaries with eight times the data and the steps."""
     overrides = ONLY_MINMAX | {"radius": 1, "panel.samples": 800_000, "panel.steps": 6400}
-    table = run("missing-digit", keep / "stress", overrides).query("adversary == 'retrained'")
+    table = bench.run("missing-digit", "stress", overrides).query("adversary == 'retrained'")
     print(table[["mechanism", "w2", "accuracy", "best", "audited_bound"]].round(4).to_string())
     verdict("r = 1: the large panel against dpm-minmax", table["accuracy"].iloc[-1], most=0.2)
 
@@ -147,11 +164,12 @@ def stress(keep: Path) -> None:
 PARTS = {part.__name__: part for part in (claims, controls, stress)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--keep", type=Path, required=True, help="a folder for the runs")
+    parser = parser_for(__doc__)
+    parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     chosen = parser.parse_args()
-    chosen.keep.mkdir(parents=True, exist_ok=True)
     print(hardware(choose_device()), flush=True)
-    for name in chosen.parts:
-        PARTS[name](chosen.keep)
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := chosen.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        for name in chosen.parts:
+            PARTS[name](Bench(folder, chosen.quick))

@@ -140,8 +140,8 @@ class ParetoConfig:
         cluster: Where the workers run: local, slurm, slurm-gpu or a cluster's YAML file.
         wait: Stay until a search that was submitted to SLURM has ended.
         max_seconds: Make a trial's running time a third objective, of interest up to this.
-        data: adult, digits, mnist, cifar10, an .npz file, a CSV or TSV table, a folder of images,
-            or a LightningDataModule as file.py:name.
+        data: adult, digits, mnist, missing-digit, cifar10, an .npz file, a CSV or TSV table, a
+            folder of images, or a LightningDataModule as file.py:name.
         label: The label's column in a table, or its name in an .npz file or a dict batch.
         test_data: Test data of the same kind. Without it, a seeded share of the data is held out.
         max_samples: Caps the training, validation and test sets, each by a seeded draw.

@@ -45,6 +45,12 @@ class Learner(LightningModule):
         """The parameters to optimise."""
         return self.parameters()
 
+    def setup(self, stage: str) -> None:
+        # A leader that goes on alone is still in its team's process group, where no one answers.
+        shared = partial(bool, self.trainer.world_size > 1)
+        for metric in self.means.children():
+            cast(MeanMetric, metric).distributed_available_fn = shared
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         self.total_steps = max(int(self.trainer.estimated_stepping_batches), 1)
         optimizer = torch.optim.AdamW(

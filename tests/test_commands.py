@@ -30,6 +30,11 @@ SHORT = {
     "encoder.epochs": 40,
     "evaluation.steps": 2,
     "evaluation.samples": 4,
+    "robust.steps": 2,
+    "minmax.steps": 2,
+    "minmax.samples": 1000,
+    "panel.samples": 256,
+    "panel.steps": 2,
     "budget": 2,
     "error.fresh_replications": 2,
 }

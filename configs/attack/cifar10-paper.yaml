@@ -1,4 +1,4 @@
-# The paper's CIFAR-10 recipe, for one GPU. docs/paper.md lists what the paper leaves open.
+# The paper's CIFAR-10 recipe, for one GPU. docs/method.md lists what the paper leaves open.
 data: cifar10
 model: vgg16
 penalty: 10

@@ -15,6 +15,8 @@ class Job:
         overlay: The function of `flowdro.runs.figures` that draws several runs' tables.
         caption: That figure's caption.
         keys: The columns that say what a row of its results is about.
+        measures: The columns that a sweep shows.
+        along: The config keys along which a sweep's curve runs. Any other makes a curve of its own.
         action: What the command does, if that is more than running the job.
         trains: Whether `work` has the stages that `subjects.stages` describes, and so can use DDP.
             Otherwise it has one function `work(config, run, watcher)`.
@@ -27,6 +29,8 @@ class Job:
     overlay: str
     caption: str
     keys: tuple[str, ...] = ()
+    measures: tuple[str, ...] = ()
+    along: tuple[str, ...] = ()
     action: str | None = None
     trains: bool = True
 
@@ -55,6 +59,8 @@ _JOBS = [
         overlay="results:by_distance",
         caption="Each run's methods against distance. Only runs on the same data and loss compare.",
         keys=("method", "objective", "radius"),
+        measures=("w2", "risk", "accuracy", "rmse"),
+        along=("radius", "penalty"),
     ),
     Job(
         "defend",
@@ -64,6 +70,8 @@ _JOBS = [
         overlay="defences:overlay",
         caption="Each run's defences under fresh attack. Only runs on the same data compare.",
         keys=("defence", "train_radius", "method", "objective", "radius"),
+        measures=("w2", "risk", "accuracy", "rmse"),
+        along=("attack_radius",),
     ),
     Job(
         "privatize",
@@ -73,6 +81,8 @@ _JOBS = [
         overlay="mechanisms:overlay",
         caption="Each run's mechanisms against distance. Only runs on the same data compare.",
         keys=("mechanism", "adversary", "radius"),
+        measures=("w2", "type1", "type2", "accuracy"),
+        along=("radius",),
     ),
     Job(
         "pareto",

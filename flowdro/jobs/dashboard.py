@@ -12,7 +12,7 @@ from flowdro.runs.tracking import without_key
 
 @dataclass
 class DashboardConfig:
-    """Create a W&B workspace with panels for training, worst cases, searches and sweeps.
+    """Create a W&B workspace with panels for sweeps, training and each job.
 
     Attributes:
         project: The W&B project, as given to --wandb.project.

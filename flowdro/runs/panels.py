@@ -26,6 +26,12 @@ def workspace(entity: str, project: str, name: str) -> workspaces.Workspace:
             _scatter("Accuracy by distance", "worst/w2", "worst/accuracy"),
             MediaBrowser(title="Before and after", media_keys=["figures/examples"]),
         ],
+        "Defences": [MediaBrowser(title="Fresh attacks", media_keys=["figures/defences"])],
+        "Privacy mechanisms": [
+            _line("What the learning adversary gains", "train", ["leak"]),
+            MediaBrowser(title="Errors of both kinds", media_keys=["figures/errors"]),
+            MediaBrowser(title="The panel", media_keys=["figures/panel"]),
+        ],
         "Pareto searches": [
             _line("Hypervolume", "search", ["hypervolume"]),
             _line("Error of each trial", "search", ["error"]),

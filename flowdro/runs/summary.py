@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowdro.runs.folder import RunFolder
 
-_PERCENTAGES = ("accuracy", "accuracy_se", "top_tenth_share")
+_PERCENTAGES = ("accuracy", "accuracy_se", "type1", "type2", "top_tenth_share")
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from flowdro.jobs.sweep.merge import Finished
 from flowdro.runs.figures.canvas import Exhibit, save_all
 from flowdro.runs.figures.front_bands import bands
 
-_MOST_ROWS, _MOST_CURVES, _MOST_MISSING, _MOST_NOTES = 60, 6, 20, 8
+_MOST_ROWS, _MOST_CURVES, _MOST_MISSING, _MOST_NOTES = 100, 6, 20, 8
 
 
 def findings(
@@ -71,7 +71,7 @@ def _pooled(entry: str, tasks: list[Finished]) -> tuple[list[dict[str, str]], Ex
     draw: Callable[..., Any] = job.draw
     curves: Mapping[str, pd.DataFrame | list[pd.DataFrame]]
     if job.trains:
-        kind, (rows, curves) = "curves", pooling.results(tasks, job.keys)
+        kind, (rows, curves) = "curves", pooling.results(tasks, job)
     else:
         kind, (rows, curves), draw = "fronts", pooling.searches(tasks), bands
     caption = (

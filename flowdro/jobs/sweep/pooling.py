@@ -5,15 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from flowdro.jobs.catalogue import Job
 from flowdro.jobs.sweep.merge import Finished
 from flowdro.jobs.sweep.plan import described, shown
 from flowdro.pareto.terms import terms_in
 from flowdro.runs.summary import cell
 
 Rows = list[dict[str, str]]
-
-# Keys along which a curve runs, where any other key makes a curve of its own.
-_DISTANCES = ("radius", "penalty")
 
 
 def over_seeds(tasks: Sequence[Finished]) -> dict[str, list[Finished]]:
@@ -24,26 +22,26 @@ def over_seeds(tasks: Sequence[Finished]) -> dict[str, list[Finished]]:
     return groups
 
 
-def results(tasks: Sequence[Finished], keys: Sequence[str]) -> tuple[Rows, dict[str, pd.DataFrame]]:
-    """The rows to show, and for each curve a table of means with `_low` and `_high` columns.
-
-    Args:
-        keys: The columns that say what a row is about.
-    """
+def results(tasks: Sequence[Finished], job: Job) -> tuple[Rows, dict[str, pd.DataFrame]]:
+    """The rows to show, and for each curve a table of means with `_low` and `_high` columns."""
     rows, curves = [], dict[str, list[pd.DataFrame]]()
     for group in over_seeds(tasks).values():
         table, settings = pd.concat(map(_read, group)), _unseeded(group[0])
-        about = [key for key in keys if key in table]
+        about = [key for key in job.keys if key in table]
         measures = [name for name in table.select_dtypes("number") if name not in about]
         grouped = table.groupby(about, sort=False, dropna=False)[measures]
         mean, spread = grouped.mean(), grouped.std()
         bounds = grouped.min().add_suffix("_low"), grouped.max().add_suffix("_high")
-        curve = described({key: settings[key] for key in settings if key not in _DISTANCES})
+        curve = described({key: settings[key] for key in settings if key not in job.along})
         curves.setdefault(curve, []).append(pd.concat([mean, *bounds], axis=1).reset_index())
 
-        wanted = group[0].run.record.get("columns", table)
-        columns = [name for name in wanted if name in (*about, *measures) and name != "seconds"]
-        swept = {key: shown(value) for key, value in settings.items() if key not in about}
+        columns = [*about, *(name for name in job.measures if name in measures)]
+        # A column may share a key's name and not its meaning, as `radius` does in a defence.
+        swept = {
+            f"config.{key}" if key in about else key: shown(value)
+            for key, value in settings.items()
+            if not (key in about and (key in job.along or isinstance(value, str)))
+        }
         for means, spreads in zip(_records(mean), _records(spread), strict=True):
             cells = {c: _cell(c, means[c], None if c in about else spreads[c]) for c in columns}
             rows.append(swept | cells | {"seeds": str(len(group))})

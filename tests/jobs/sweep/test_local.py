@@ -9,6 +9,8 @@ import sys
 import pandas as pd
 import pytest
 
+from flowdro.models.stored import load_tensors
+
 
 def started(*command):
     return subprocess.Popen([sys.executable, "-m", "flowdro", *command], stderr=subprocess.DEVNULL)
@@ -113,3 +115,13 @@ def test_two_processes_save_at_the_step_and_resume_exactly(
 def test_a_folder_that_is_no_run_is_refused(refused, command):
     assert "has no run.json" in refused(command, ".")
     assert "name the folder" in refused(command)
+
+
+def test_two_processes_train_one_mechanism(cli, tmp_path):
+    flags = ["--radius=1", "--flow.steps=4", "--minmax.steps=4", "--mechanisms=[dpm,dpm-minmax]"]
+    flags += ["--panel.samples=500", "--panel.steps=2", "--trainer.devices=2", "--out=run"]
+    answer = cli("privatize", *flags, "--trainer.accelerator=cpu")
+    assert answer.status == 0, answer.err
+    fits = [*tmp_path.glob("run/checkpoints/*.safetensors")]
+    ranks = [load_tensors(fit, "weights", 1)[1]["ranks"] for fit in fits]
+    assert [first["weights"] == second["weights"] for first, second in ranks] == [True, True]

@@ -25,6 +25,13 @@ def swept(slurm, cli, states, quick, tmp_path_factory):
         {"job": "attack", "set": fast, "grid": {"radius": [0.2, 0.4]}},
         {"job": "pareto", "set": {"budget": 4, "search": "random"}},
     ]
+    brief = {"flow.steps": 2, "flow.solver": "euler", "radius": 1}
+    defend = {"robust.steps": 2, "defences": ["flow"], "evaluation.steps": 2}
+    privatize = {"mechanisms": ["dpm-minmax"], "minmax.steps": 2, "panel.steps": 2}
+    jobs += [
+        {"job": "defend", "set": brief | defend},
+        {"job": "privatize", "set": brief | privatize | {"panel.samples": 500}},
+    ]
     scratch, out = home / f"scratch {AWKWARD}", home / AWKWARD
     cluster = {"memory": "5G", "scratch": str(scratch), "sbatch": [f"--comment={AWKWARD}"]}
     (home / "cluster.yaml").write_text(yaml.safe_dump(cluster))
@@ -42,11 +49,11 @@ def swept(slurm, cli, states, quick, tmp_path_factory):
 
 
 def test_submission_returns_at_once_and_never_doubles(swept, states):
-    assert "Submitted 1 pretraining job, 3 tasks and a summary." in swept.first.out
-    assert [*swept.queued.values()][1:] == ["pending"] * 4
+    assert "Submitted 1 pretraining job, 5 tasks and a summary." in swept.first.out
+    assert [*swept.queued.values()][1:] == ["pending"] * 6
     assert "Nothing more was submitted" in swept.again.out
     assert set(states(swept.out).values()) == {"done"}
-    assert len([*swept.out.glob("logs/*_log.out")]) == 5
+    assert len([*swept.out.glob("logs/*_log.out")]) == 7
 
 
 def test_the_tasks_use_both_nodes_after_one_pretraining(swept, slurm, job_of, until):
@@ -77,7 +84,7 @@ def test_text_stays_text_and_the_key_stays_out(swept):
 
 def test_wandb_holds_all_that_the_dashboard_names(swept, read_wandb):
     runs = {run.name: run for run in read_wandb(swept.scratch)}
-    assert len(runs) == len({run.id for run in runs.values()}) == 5
+    assert len(runs) == len({run.id for run in runs.values()}) == 7
     assert len({run.group for run in runs.values()}) == 1
     task = runs["attack_radius=0.4"]
     assert task.config["swept"] == {"radius": 0.4}
@@ -91,6 +98,7 @@ def test_wandb_holds_all_that_the_dashboard_names(swept, read_wandb):
         return row.get(f"{key}._type") or type(row[key]).__name__.replace("int", "float")
 
     homes = {"Sweeps": "summary", "Pareto searches": "pareto"}
+    homes |= {"Defences": "defend", "Privacy mechanisms": "privatize"}
     kinds = {"MediaBrowser": "image", "WeavePanelSummaryTable": "table"}
     for section in workspace("team", "p", "flowdro").sections:
         for panel in section.panels:

@@ -1,5 +1,6 @@
 """Every command in the README and the docs, run in order in a folder with a user's files."""
 
+import json
 import re
 import runpy
 import shutil
@@ -23,6 +24,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # Each command takes those of these keys that it has.
 SHORT = {
+    "max_samples": 128,
     "flow.steps": 3,
     "flow.width": 8,
     "flow.batch_size": 4,
@@ -38,7 +40,18 @@ SHORT = {
     "budget": 2,
     "error.fresh_replications": 2,
 }
-ONE_EPOCH = ["--space.epochs=1", "--space.noise_multiplier=16", "--space.lot_size=64"]
+ONE_EPOCH = {
+    "max_samples": 2000,
+    "space.epochs": 1,
+    "space.noise_multiplier": 4,
+    "space.lot_size": 64,
+}
+ONE_GAME = {
+    "max_samples": 500,
+    "panel.samples": 256,
+    "panel.steps": 2,
+    "space.custom": "{steps: 2}",
+}
 
 NET = """
 import torch
@@ -121,24 +134,23 @@ def run(cli, users_files, real_data, tmp_path, monkeypatch, capsys):
 
 def shortening(name, flags):
     if name == "sweep":
-        keys = ", ".join(
-            f"{key}: {value}"
-            for key, value in SHORT.items()
-            if "." in key and not key.startswith("error")
-        )
-        return [
-            "--set",
-            f"{{{keys}, max_samples: 128}}",
-            "--grid={radius: [1], seed: [0], objective: [risk]}",
-        ]
+        grid = {"radius": [1], "seed": [0], "objective": ["risk"]}
+        return ["--set", json.dumps(short("attack")), "--grid", json.dumps(grid)]
     if name not in JOBS:
         return ["--dry_run"] if name == "dashboard" else []
-    keys = keys_of(JOBS[name].config_class)
-    short = [f"--{key}={value}" for key, value in SHORT.items() if key in keys]
-    if name != "pareto":
-        return [*short, "--max_samples=128"]
-    private_training = any(flag.startswith(("adult", "mnist")) for flag in flags)
-    return [*short, *(["--max_samples=2000", *ONE_EPOCH] if private_training else [])]
+    settings = short(name)
+    if name == "pareto":
+        del settings["max_samples"]
+        if any(flag.startswith(("adult", "mnist")) for flag in flags):
+            settings |= ONE_EPOCH
+        settings = {key: value for key, value in settings.items() if not key.startswith("panel")}
+        if "dpm-missing-digit" in flags:
+            settings |= ONE_GAME
+    return [f"--{key}={value}" for key, value in settings.items()]
+
+
+def short(job):
+    return {key: value for key, value in SHORT.items() if key in keys_of(JOBS[job].config_class)}
 
 
 def new_data_for(folder):

@@ -7,7 +7,7 @@ from flowdro.base.text import counted
 from flowdro.base.watching import Watcher
 from flowdro.jobs.dispatch.roster import Roster
 from flowdro.jobs.dispatch.states import settle
-from flowdro.runs.folder import RunFolder
+from flowdro.jobs.status import named_run
 from flowdro.runs.summary import Summary
 
 
@@ -24,9 +24,7 @@ class CancelConfig:
 
 def cancel(config: CancelConfig, watcher: Watcher) -> Summary:
     """Cancel, and wait until the jobs have gone."""
-    if config.run is None:
-        raise InputError("name the folder of a sweep or a search: cancel RUN.")
-    run = RunFolder.open(config.run)
+    run = named_run(config.run, "cancel")
     if (roster := Roster.find(run.path)) is None:
         raise InputError(f"{run.path} was never submitted. End its process with Ctrl-C or kill.")
     scheduler = roster.scheduler()

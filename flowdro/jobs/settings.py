@@ -115,8 +115,9 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
-        # YAML 1.1 reads 2:00:00 as the number 7200, which as a time limit would be five days.
-        return node.value if ":" in node.value else super().construct_yaml_int(node)
+        # YAML 1.1 reads a time of 2:00:00 as the number 7200, and an account 0123 as 83.
+        misread = ":" in node.value or re.fullmatch(r"0\d+", node.value)
+        return node.value if misread else super().construct_yaml_int(node)
 
 
 _StrictLoader.add_constructor("tag:yaml.org,2002:int", _StrictLoader.construct_yaml_int)
@@ -140,7 +141,8 @@ def as_flag(value: Any) -> str:
     """A value from YAML as it would be typed after its flag."""
     if isinstance(value, str):
         return value
-    return json.dumps(value, default=str).replace("Infinity", ".inf").replace("NaN", ".nan")
+    text = json.dumps(value, default=str, ensure_ascii=False)
+    return text.replace("Infinity", ".inf").replace("NaN", ".nan")
 
 
 def _options(hint: Any) -> Sequence[Any]:
@@ -149,6 +151,8 @@ def _options(hint: Any) -> Sequence[Any]:
 
 def _listed(text: str, hint: Any) -> str:
     """Let a list key take one value, a name stay text, and a number be `inf` or `nan`."""
+    if re.fullmatch(r"0\d+", text) and "str" not in str(hint):
+        text = str(int(text))
     if "float" in str(hint):
         text = re.sub(r"(?<![.\w])(inf|nan)\b", r".\1", text.lower())
     lists = [option for option in _options(hint) if get_origin(option) is list]
@@ -170,7 +174,9 @@ def _listed(text: str, hint: Any) -> str:
 def _parsed(key: str, text: str, hint: Any) -> Any:
     # The parser reads all values as YAML, to which "#1" is a comment and 2:00:00 a number.
     options = set(_options(hint))
-    if (options == {str, NoneType} and text != "null") or (str in options and ":" in text):
+    if (options == {str, NoneType} and text != "null") or (
+        str in options and re.match(r"0\d|.*:", text)
+    ):
         return text
     try:
         return _parser_of(hint).parse_args([f"--value={(text := _listed(text, hint))}"]).value

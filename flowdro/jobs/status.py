@@ -27,9 +27,7 @@ class StatusConfig:
 
 def status(config: StatusConfig, watcher: Watcher) -> Summary:
     """A line for each task."""
-    if config.run is None:
-        raise InputError("name the folder of a sweep or a search: status RUN.")
-    run = RunFolder.open(config.run)
+    run = named_run(config.run, "status")
     roster = Roster.find(run.path)
     if roster is None or not any(entry.job for entry in roster.tasks.values()):
         states = {run.record["job"]: _on_its_own(run)}
@@ -49,6 +47,13 @@ def status(config: StatusConfig, watcher: Watcher) -> Summary:
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
     notes = [*_trials(run), *failures(states)]
     return Summary(tally(states), notes=notes, footer=_next(run, states), text="\n".join(lines))
+
+
+def named_run(folder: str | None, command: str) -> RunFolder:
+    """The run that `command` was given."""
+    if folder is None:
+        raise InputError(f"name the folder of a sweep or a search: {command} RUN.")
+    return RunFolder.open(folder)
 
 
 def tally(states: Mapping[str, Standing]) -> str:

@@ -24,6 +24,11 @@ def test_a_time_limit_means_what_it_does_to_slurm(read, time, minutes):
     assert read(f"time: {time}").minutes == minutes
 
 
+def test_a_leading_zero_is_not_octal(read):
+    cluster = read("account: 0123\ncpus: 010\ntime: 060")
+    assert (cluster.account, cluster.cpus, cluster.minutes) == ("0123", 10, 60)
+
+
 def test_a_short_job_is_not_signalled_as_it_starts(read):
     assert [read(f"time: {minutes}").grace for minutes in (1, 4, 600)] == [15, 60, 120]
 

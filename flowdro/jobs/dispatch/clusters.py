@@ -1,6 +1,7 @@
 """From `--cluster` to its settings, and what those mean for a run."""
 
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,8 @@ def read_cluster(name: str) -> ClusterConfig:
     except InputError as error:
         raise InputError(f"in the cluster {name}: {error}") from error
     if cluster.scratch is not None:
+        if os.path.expandvars(cluster.scratch) != cluster.scratch:
+            print("warning: scratch is used as it is written, with its $.", file=sys.stderr)
         cluster.scratch = str(Path(cluster.scratch).expanduser().absolute())
     return cluster
 

@@ -61,10 +61,10 @@ def _entry(given: dict[str, Any], sweep: SweepConfig) -> Entry:
     if "job" not in given:
         raise InputError(f"say what each job is, as in `job: attack`: {', '.join(JOBS)}.")
     check_choice("job", job := str(given["job"]), JOBS)
-    name, keys = str(given.get("name", job)), keys_of(JOBS[job].config_class)
-    if not re.fullmatch(r"\w[\w.+-]{0,39}", name) or name == "summary":
+    name, keys = str(given.get("name") or job), keys_of(JOBS[job].config_class)
+    if not re.fullmatch(r"\w[\w.+-]{0,39}", name, re.ASCII) or name == "summary":
         raise InputError(
-            f"a job is called {name!r}, which cannot name its folders. Use up to 40 letters, "
+            f"a job is called {name!r}, which cannot name its folders. Use up to 40 of a to z, "
             "digits, dots and hyphens, and not 'summary'."
         )
 

@@ -48,10 +48,9 @@ class PGDOpponent(Opponent):
 
     def forward(self, target: Target, x: Tensor, y: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
         limits, radii = target.domain.limits(x), x.new_full((len(x),), self.radius)
-        shift, stride = _scattered(limits, self.radius), min(max(2.5 / self.ascents, 0.5), 1)
+        shift = _scattered(limits, self.radius)
         for _ in range(self.ascents):
-            gradient = _uphill(target, x, y, shift)
-            shift = l2_step(shift, gradient, radii, stride, limits)
+            shift = _stepped(shift, _uphill(target, x, y, shift), radii, limits)
         return shift, x.new_zeros(())
 
 
@@ -101,7 +100,7 @@ class FlowOpponent(Opponent):
         shift = limits.clamp(proposal.detach())
         for _ in range(max(self.ascents - 1, 1)):
             gradient = _uphill(target, x, y, shift)
-            shift = l2_step(shift / 2, gradient, self._radii(target, gradient, pool), 1, limits)
+            shift = _stepped(shift, gradient, self._radii(target, gradient, pool), limits)
         # To overshoot a bound at which the correction rests is no mistake.
         miss = limits.free(shift, proposal - shift)
         return shift, miss.flatten(1).square().sum(dim=1).mean() / self.radius**2
@@ -129,6 +128,11 @@ OPPONENTS: dict[str, type[Opponent]] = {
 def _uphill(target: Target, x: Tensor, y: Tensor, shift: Tensor) -> Tensor:
     """The gradient of the score, which unlike the loss's does not vanish on confident samples."""
     return target.unchecked_slope(x, shift, partial(target.loss.score, y=y))[1]
+
+
+def _stepped(shift: Tensor, gradient: Tensor, radii: Tensor, limits: Limits) -> Tensor:
+    """The projection of δ/2 + r·g/‖g‖. Halving δ lets a few steps forget a poor start."""
+    return l2_step(shift / 2, gradient, radii, 1, limits)
 
 
 def _scattered(limits: Limits, radius: float) -> Tensor:

@@ -113,7 +113,8 @@ def _on_model(config: AttackConfig, subject: Subject, trial: Trial) -> Iterator[
             f"The loss has no gradient on {dead:.0%} of the samples. Every method here follows "
             "gradients, so the model may look more robust than it is."
         )
-    if is_spec(config.model) and not config.test_data and config.source.kind in _SPLIT_HERE:
+    given = is_spec(config.model) or config.weights is not None
+    if given and not config.test_data and config.source.kind in _SPLIT_HERE:
         yield (
             "The test set is a random share of the data. If the model was trained on those "
             "samples, every figure flatters it: give samples it has not seen, with --test_data."

@@ -34,3 +34,13 @@ def test_it_trains_the_users_model_in_place(digits, digits_model):
     assert not model.training
     before, after = (accuracy_under_pgd(each, *digits["val"]) for each in (digits_model, model))
     assert after > before + 0.1
+
+
+def test_the_example_in_the_docs(repository, digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    page = (repository / "docs/defend.md").read_text(encoding="utf-8")
+    exec(page.partition("```python")[2].partition("```")[0], names := {})
+    x, y = digits["val"]
+    for name in ("robust", "model"):
+        assert (names[name](x).argmax(dim=1) == y).float().mean() > 0.85

@@ -50,8 +50,9 @@ class Verdict:
     def harms(self) -> Tensor:
         """Each sample's error or loss under the strongest attack."""
         outcome = self.outcomes[self.worst["method"]]
-        counted = self.measure == "accuracy" and outcome.wrong is not None
-        return (outcome.wrong if counted else outcome.loss).double()  # type: ignore[union-attr]
+        if self.measure == "accuracy" and outcome.wrong is not None:
+            return outcome.wrong.double()
+        return outcome.loss.double()
 
 
 def headline(verdicts: Sequence[Verdict]) -> str:
@@ -93,7 +94,7 @@ def notes(
         *_on_lead(verdicts),
         f"Before this training, the {measure} on clean data was "
         f"{_written(measure, start.summary()[measure])}.",
-        f"Each model is in the run's weights/. To attack one, give flowdro attack the same data, "
+        "Each model is in the run's weights/. To attack one, give flowdro attack the same data, "
         f"model and seed, and --weights RUN/weights/{best}.safetensors.",
         *subject.notes,
     ]
@@ -142,11 +143,14 @@ def _written(measure: str, value: float) -> str:
 
 def _on_model(verdict: Verdict) -> Iterator[str]:
     clean = verdict.outcomes["clean"]
-    if clean.prediction is not None and len(clean.label.unique()) > 1:  # noqa: SIM102
-        if (share := clean.prediction.bincount().max() / len(clean.prediction)) >= 0.99:
+    if clean.prediction is not None:
+        named, true = (
+            each.unique(return_counts=True)[1].max() for each in (clean.prediction, clean.label)
+        )
+        if named >= 0.99 * len(clean.label) > true:
             yield (
-                f"The {verdict.defence} model names one class for {share:.0%} of the clean "
-                "samples. That is hard to attack, and of no use: lower the radius, or robust.lr."
+                f"The {verdict.defence} model names one class for nearly all of the clean samples. "
+                "That is hard to attack, and of no use: lower the radius, or robust.lr."
             )
     if verdict.dead > 0.02:
         yield (

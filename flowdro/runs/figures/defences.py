@@ -57,8 +57,9 @@ def overlay(tables: Mapping[str, pd.DataFrame]) -> Figure:
             clean = rows[rows["method"] == "clean"].head(1).assign(radius=0.0)
             points = pd.concat([clean, strongest(rows)]).sort_values("radius")
             label = f"{short(run, 24)}: {defence}" if len(tables) > 1 else defence
-            style = {"fmt": line + marker, "ms": 4, "c": _COLOURS[str(defence)], "label": label}
-            axes.errorbar(points["radius"], points[measure], points[f"{measure}_se"], **style)
+            x, y, errors = (points[name] for name in ("radius", measure, f"{measure}_se"))
+            colour = _COLOURS[str(defence)]
+            axes.errorbar(x, y, errors, fmt=line + marker, ms=4, c=colour, label=label)
     axes.set(xlabel="W₂ radius of the attack", ylabel=f"{measure} under the strongest attack")
     _in_percent(axes.yaxis, measure)
     figure.legend(loc="outside right upper", fontsize=8)

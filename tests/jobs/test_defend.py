@@ -150,7 +150,9 @@ def test_a_regression_learns_to_lean_on_the_frozen_column(defend, results):
 def test_a_model_that_has_collapsed_is_not_praised(defend):
     flags = ["--radius=8", "--attack_radius=0.1", "--robust.lr=1", "--robust.steps=60"]
     run = defend(*flags, "--defences=pgd", "--evaluation.methods=[flow+refine,pgd-l2,wrm]")
-    assert "names one class" in record(run)["notes"][0]
+    collapsed, stalled, *_ = record(run)["notes"]
+    assert "names one class" in collapsed
+    assert "less robust than it looks" in stalled
     assert pd.read_csv(run / "results.csv").notna().all(axis=None)
 
 

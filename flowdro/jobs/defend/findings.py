@@ -15,6 +15,9 @@ from flowdro.jobs.subjects.subject import Subject
 from flowdro.runs.figures.defences import measure_of, strongest
 from flowdro.runs.summary import figure
 
+# An attack that uses less than this share of its radius has run out of things to try.
+_SPENT = 0.8
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -152,6 +155,13 @@ def _on_model(verdict: Verdict) -> Iterator[str]:
                 f"The {verdict.defence} model names one class for nearly all of the clean samples. "
                 "That is hard to attack, and of no use: lower the radius, or robust.lr."
             )
+    refined = verdict.outcomes.get("flow+refine")
+    if refined and refined.w2 < _SPENT * verdict.radius and verdict.worst["accuracy"] != 0:
+        yield (
+            f"Against the {verdict.defence} model, flow+refine found a use for a distance of only "
+            f"{figure(refined.w2)}. Either the model ignores what may move, or the search stalled "
+            "and it is less robust than it looks. Try more evaluation.steps."
+        )
     if verdict.dead > 0.02:
         yield (
             f"The {verdict.defence} model gives no gradient on {verdict.dead:.0%} of the samples, "

@@ -1,7 +1,7 @@
-# LeNet, trained at a wider radius than it is attacked at. About ten minutes on two cores.
+# LeNet, trained at a wider radius than it is attacked at. It is sized for two cores.
 data: mnist
 model: lenet
-radius: 1.7
+radius: 1.55
 attack_radius: 1
 pretrain:
   epochs: 6

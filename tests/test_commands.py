@@ -18,6 +18,7 @@ from safetensors.torch import save_file
 
 from flowdro.jobs.catalogue import JOBS
 from flowdro.jobs.settings import keys_of
+from flowdro.privacy.tasks import references
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -116,6 +117,9 @@ def run(cli, users_files, real_data, tmp_path, monkeypatch, capsys):
     shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FLOWDRO_DATA", str(real_data))
+    # No key shortens the non-private baseline of a search.
+    monkeypatch.setattr(references, "ROUND_STEPS", 1)
+    monkeypatch.setattr(references, "MAX_ROUNDS", 1)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
 
     def run(program, name, *flags):

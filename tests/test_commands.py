@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import timm
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 
+import flowdro
 from flowdro.jobs.catalogue import JOBS
 from flowdro.jobs.settings import keys_of
 from flowdro.privacy.tasks import references
@@ -107,7 +108,9 @@ def users_files(tmp_path_factory, digits):
     (folder / "data.py").write_text(DATA)
     torch.manual_seed(0)
     torch.save(runpy.run_path(str(folder / "net.py"))["build"]().state_dict(), folder / "net.pt")
-    save_file(timm.create_model("resnet18").state_dict(), folder / "model.safetensors")
+    safetensors.torch.save_file(
+        timm.create_model("resnet18").state_dict(), folder / "model.safetensors"
+    )
     return folder
 
 
@@ -158,7 +161,7 @@ def short(job):
 
 
 def new_data_for(folder):
-    side = 28 if "data: mnist" in Path(folder, "config.yaml").read_text() else 8
+    side = 28 if re.search("data: (mnist|missing)", Path(folder, "config.yaml").read_text()) else 8
     x = np.random.default_rng(0).random((20, 1, side, side), dtype=np.float32)
     np.savez("new.npz", x=x, y=np.arange(20) % 10)
 
@@ -167,9 +170,14 @@ def new_data_for(folder):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if commands(p) and p.name != "cluster.md"], ids=lambda p: p.name
 )
-def test_the_commands_of_a_page(run, page):
+def test_the_commands_of_a_page(run, page, digits, digits_model):
     for command in commands(page):
         run(*command)
+    names = {"flowdro": flowdro, "torch": torch, "nn": torch.nn, "safetensors": safetensors}
+    names |= {"model": digits_model, "data": digits["train"]}
+    names |= {"f": lambda given: given["epochs"] / given["noise"], "g": lambda _: 0.5}
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(example.replace("budget=64", "budget=4"), names)
 
 
 def test_the_commands_of_the_cluster_page(run, slurm, until, cli):

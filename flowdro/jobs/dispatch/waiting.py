@@ -1,6 +1,7 @@
 """Waiting for a folder's jobs to end."""
 
 import shlex
+import sys
 import time
 from pathlib import Path
 
@@ -21,6 +22,8 @@ def wait_for(scheduler: Scheduler, watcher: Watcher) -> None:
     """Return once the queue is empty. The longer that takes, the less often it is asked."""
     started, most, silences = time.monotonic(), len(scheduler.queue()), 0
     left = most
+    if left and scheduler.detached:
+        print("Waiting. The jobs go on if you leave with Ctrl-C.", file=sys.stderr)
     watcher.begin("jobs", most)
     while left:
         time.sleep(min(scheduler.poll_seconds, 1 + (time.monotonic() - started) / 100))

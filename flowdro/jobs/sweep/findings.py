@@ -27,6 +27,10 @@ def findings(
     for task in finished:
         entries.setdefault(task.entry, []).append(task)
     notes = [f"{name} is missing ({why})" for name, why in islice(missing.items(), _MOST_MISSING)]
+    if any(len(pooling.over_seeds(tasks)) < len(tasks) for tasks in entries.values()):
+        notes.append("The tables give means over seeds, ± the standard deviation between seeds.")
+    if any(task.run.record["job"] == "pareto" for task in finished):
+        notes.append("Hypervolumes use each search's own errors, which are optimistic.")
     tables, figures = {}, dict[str, str]()
     shutil.rmtree(folder / "figures", ignore_errors=True)
     for entry, tasks in entries.items():
@@ -49,7 +53,7 @@ def findings(
             for task in finished
         ],
         "glossary": {term: text for r in records for term, text in r["glossary"].items()}
-        | {"seeds": "How many runs a row averages. ± is the standard deviation between them."},
+        | {"seeds": "How many runs a row averages."},
         "device": ", ".join(dict.fromkeys(record["device"] for record in records)),
         "seconds": {},
     }
@@ -100,7 +104,7 @@ def _caveats(entry: str, tasks: list[Finished]) -> list[str]:
     """The notes that all its tasks make, and how many of them make others."""
     notes = [task.run.record["notes"] for task in tasks]
     common = [note for note in notes[0] if all(note in others for others in notes)]
-    found = [f"{entry}: {note}" for note in common[:_MOST_NOTES]]
+    found = [f"Every run of {entry} notes: {note}" for note in common[:_MOST_NOTES]]
     if more := sum(len(own) > len(found) for own in notes):
-        found.append(f"{entry}: see the reports of {counted(more, 'task')} for more caveats.")
+        found.append(f"See the reports of {counted(more, 'run')} of {entry} for more caveats.")
     return found

@@ -20,10 +20,10 @@ class TrainerConfig:
     """
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    devices: int = 1
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
     compile: bool = False
     checkpoint_seconds: float = 15.0
+    devices: int = 1
 
     def check(self) -> None:
         """Refuse settings that cannot work."""

@@ -87,9 +87,7 @@ def claims(bench: Bench) -> None:
         groups = rows.groupby(["adversary", "mechanism", "radius"], sort=False)
         shown = groups[["w2", "type1", "type2", "accuracy", "audited_bound", "epsilon"]].mean()
         shown["accuracy_sd"], shown["best"] = groups["accuracy"].std(), groups["best"].agg(set)
-        print(
-            f"\n{preset}, means of {len(bench.seeds)} seeds\n{shown.sort_index().round(4).to_string()}"
-        )
+        print(f"\n{preset}, means over seeds\n{shown.sort_index().round(4).to_string()}")
 
         for radius in (0.5, 1, 2):
             dpm, *noises = (

@@ -1,4 +1,4 @@
-# The digit is the secret. No mechanism hides it within these radii: that takes more than 3.
+# The digit is the secret. No mechanism hides it from a retrained adversary at these radii.
 data: mnist
 model: lenet
 radius: [0.5, 1, 2]

@@ -53,16 +53,20 @@ def _rows(subject: Subject, cases: Sequence[Case]) -> list[Row]:
     pixels = domain.standardise(clean.leakage.released.to(domain.scale))
     low, high = pixels.min().clamp(max=0), pixels.max()
 
+    def name_of(label: int) -> str:
+        return short(subject.class_name(label), 6)
+
     rows = []
     for name in dict.fromkeys(case.mechanism for case in cases):
         chosen = [case for case in cases if case.mechanism == name and case.radius in radii]
         cells = [(case, n) for n in range(count) for case in chosen or [clean] * len(radii)]
         images = torch.stack([case.leakage.released[n] for case, n in cells]).to(domain.scale)
         guesses = [int(case.leakage.guesses[n]) for case, n in cells]
-        captions = [
-            f"r = {case.radius:g}: {short(subject.class_name(guess), 7)}"
-            for (case, _), guess in zip(cells, guesses, strict=True)
+        heads = [
+            f"true {name_of(y[n])}" if case is clean else f"r = {case.radius:g}"
+            for case, n in cells
         ]
+        captions = [f"{head}: {name_of(guess)}" for head, guess in zip(heads, guesses, strict=True)]
         wrong = [guess != y[n] for (_, n), guess in zip(cells, guesses, strict=True)]
         shown = (domain.standardise(images) - low) / (high - low).clamp(min=1e-12)
         rows.append(Row(name, shown.cpu().numpy(), captions, wrong))

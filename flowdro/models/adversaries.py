@@ -43,7 +43,7 @@ def convolutional(shape: Sequence[int], outputs: int, width: int = 16) -> nn.Mod
     return nn.Sequential(*layers, nn.Flatten(), *head).to(memory_format=torch.channels_last)
 
 
-class Opponent(nn.Module):
+class GameAdversary(nn.Module):
     """The adversary in the game: an MLP, plus a quadratic form, which an MLP is slow to learn."""
 
     def __init__(self, shape: Sequence[int], classes: int, width: int) -> None:

@@ -11,7 +11,7 @@ from flowdro.base.errors import RunError
 from flowdro.datamodules.samples import Samples
 from flowdro.datamodules.schema import Schema
 from flowdro.lightning_modules.privacy_game import PrivacyGame
-from flowdro.models.adversaries import Opponent, inputs_for
+from flowdro.models.adversaries import GameAdversary, inputs_for
 from flowdro.models.mechanisms import AdditiveNoise, Mechanism, RandomisedFlow
 from flowdro.privacy.config import MinMaxConfig
 from flowdro.privacy.moments import Moments, principal_axes
@@ -64,7 +64,7 @@ def fit_randomised_flow(
         _calibrate(mechanism, mechanism.channel.level, drawn(val, 1024), radius, seed)
         x, y = (part.to(device) for part in examples(own, 2048))
         inputs = inputs_for(schema, mechanism(x, y)).to(device)
-        adversary = nn.Sequential(inputs, Opponent(inputs(x).shape[1:], classes, config.width))
+        adversary = nn.Sequential(inputs, GameAdversary(inputs(x).shape[1:], classes, config.width))
 
     if config.steps:
         game = PrivacyGame(mechanism, adversary, moments.shares, radius)

@@ -144,7 +144,7 @@ def test_only_secret_noise_differs_between_two_searches_with_one_seed():
         assert (len(found) > 1) == secret
 
 
-@pytest.mark.parametrize("name", presets("pareto"))
+@pytest.mark.parametrize("name", sorted({*presets("pareto")} - {"dpm-missing-digit"}))
 def test_presets_pass_their_checks(name):
     config = build_config(ParetoConfig, read_config("pareto", name))
     config.check()

@@ -1,5 +1,6 @@
 """Every command in the README and the docs, run in order in a folder with a user's files."""
 
+import json
 import re
 import runpy
 import shutil
@@ -10,19 +11,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import timm
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 
+import flowdro
 from flowdro.jobs.catalogue import JOBS
 from flowdro.jobs.settings import keys_of
+from flowdro.privacy.tasks import references
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # Each command takes those of these keys that it has.
 SHORT = {
+    "max_samples": 128,
     "flow.steps": 3,
     "flow.width": 8,
     "flow.batch_size": 4,
@@ -38,7 +42,18 @@ SHORT = {
     "budget": 2,
     "error.fresh_replications": 2,
 }
-ONE_EPOCH = ["--space.epochs=1", "--space.noise_multiplier=16", "--space.lot_size=64"]
+ONE_EPOCH = {
+    "max_samples": 2000,
+    "space.epochs": 1,
+    "space.noise_multiplier": 4,
+    "space.lot_size": 64,
+}
+ONE_GAME = {
+    "max_samples": 500,
+    "panel.samples": 256,
+    "panel.steps": 2,
+    "space.custom": "{steps: 2}",
+}
 
 NET = """
 import torch
@@ -93,7 +108,9 @@ def users_files(tmp_path_factory, digits):
     (folder / "data.py").write_text(DATA)
     torch.manual_seed(0)
     torch.save(runpy.run_path(str(folder / "net.py"))["build"]().state_dict(), folder / "net.pt")
-    save_file(timm.create_model("resnet18").state_dict(), folder / "model.safetensors")
+    safetensors.torch.save_file(
+        timm.create_model("resnet18").state_dict(), folder / "model.safetensors"
+    )
     return folder
 
 
@@ -103,6 +120,9 @@ def run(cli, users_files, real_data, tmp_path, monkeypatch, capsys):
     shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FLOWDRO_DATA", str(real_data))
+    # No key shortens the non-private baseline of a search.
+    monkeypatch.setattr(references, "ROUND_STEPS", 1)
+    monkeypatch.setattr(references, "MAX_ROUNDS", 1)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
 
     def run(program, name, *flags):
@@ -121,28 +141,27 @@ def run(cli, users_files, real_data, tmp_path, monkeypatch, capsys):
 
 def shortening(name, flags):
     if name == "sweep":
-        keys = ", ".join(
-            f"{key}: {value}"
-            for key, value in SHORT.items()
-            if "." in key and not key.startswith("error")
-        )
-        return [
-            "--set",
-            f"{{{keys}, max_samples: 128}}",
-            "--grid={radius: [1], seed: [0], objective: [risk]}",
-        ]
+        grid = {"radius": [1], "seed": [0], "objective": ["risk"]}
+        return ["--set", json.dumps(short("attack")), "--grid", json.dumps(grid)]
     if name not in JOBS:
         return ["--dry_run"] if name == "dashboard" else []
-    keys = keys_of(JOBS[name].config_class)
-    short = [f"--{key}={value}" for key, value in SHORT.items() if key in keys]
-    if name != "pareto":
-        return [*short, "--max_samples=128"]
-    private_training = any(flag.startswith(("adult", "mnist")) for flag in flags)
-    return [*short, *(["--max_samples=2000", *ONE_EPOCH] if private_training else [])]
+    settings = short(name)
+    if name == "pareto":
+        del settings["max_samples"]
+        if any(flag.startswith(("adult", "mnist")) for flag in flags):
+            settings |= ONE_EPOCH
+        settings = {key: value for key, value in settings.items() if not key.startswith("panel")}
+        if "dpm-missing-digit" in flags:
+            settings |= ONE_GAME
+    return [f"--{key}={value}" for key, value in settings.items()]
+
+
+def short(job):
+    return {key: value for key, value in SHORT.items() if key in keys_of(JOBS[job].config_class)}
 
 
 def new_data_for(folder):
-    side = 28 if "data: mnist" in Path(folder, "config.yaml").read_text() else 8
+    side = 28 if re.search("data: (mnist|missing)", Path(folder, "config.yaml").read_text()) else 8
     x = np.random.default_rng(0).random((20, 1, side, side), dtype=np.float32)
     np.savez("new.npz", x=x, y=np.arange(20) % 10)
 
@@ -151,9 +170,14 @@ def new_data_for(folder):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if commands(p) and p.name != "cluster.md"], ids=lambda p: p.name
 )
-def test_the_commands_of_a_page(run, page):
+def test_the_commands_of_a_page(run, page, digits, digits_model):
     for command in commands(page):
         run(*command)
+    names = {"flowdro": flowdro, "torch": torch, "nn": torch.nn, "safetensors": safetensors}
+    names |= {"model": digits_model, "data": digits["train"]}
+    names |= {"f": lambda given: given["epochs"] / given["noise"], "g": lambda _: 0.5}
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(example.replace("budget=64", "budget=4"), names)
 
 
 def test_the_commands_of_the_cluster_page(run, slurm, until, cli):

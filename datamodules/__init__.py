@@ -1,7 +1,8 @@
 """Data sets, and readers for the files of users."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from flowdro.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from flowdro.datamodules.adult import AdultDataModule
@@ -26,9 +27,4 @@ _HOMES = {
     "MNISTDataModule": "mnist",
     "MissingDigitDataModule": "missing_digit",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

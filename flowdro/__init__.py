@@ -1,9 +1,9 @@
 """Learn the worst distribution within a Wasserstein-2 radius of your data."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flowdro.base.errors import InputError, RunError
+from flowdro.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from flowdro.api.accounting import epsilon, noise_multiplier
@@ -46,33 +46,28 @@ __all__ = [
 
 # Importing torch and Lightning takes seconds, so each name is loaded on first use.
 _HOMES = {
-    "Categorical": "flowdro.pareto.space",
-    "EncoderConfig": "flowdro.training.config",
-    "FlowConfig": "flowdro.transport.config",
-    "Front": "flowdro.pareto.front",
-    "Integer": "flowdro.pareto.space",
-    "Objective": "flowdro.pareto.objectives",
-    "Real": "flowdro.pareto.space",
-    "RobustConfig": "flowdro.transport.config",
-    "TrainerConfig": "flowdro.training.config",
-    "WorstCase": "flowdro.api.worst",
-    "epsilon": "flowdro.api.accounting",
-    "error_oracle": "flowdro.pareto.oracles",
-    "evaluate": "flowdro.api.attacks",
-    "load": "flowdro.api.worst",
-    "noise_multiplier": "flowdro.api.accounting",
-    "pareto_front": "flowdro.api.fronts",
-    "pareto_search": "flowdro.api.fronts",
-    "private_fit": "flowdro.api.private",
-    "robust_fit": "flowdro.api.robust",
-    "worst_case": "flowdro.api.attacks",
+    "Categorical": "pareto.space",
+    "EncoderConfig": "training.config",
+    "FlowConfig": "transport.config",
+    "Front": "pareto.front",
+    "Integer": "pareto.space",
+    "Objective": "pareto.objectives",
+    "Real": "pareto.space",
+    "RobustConfig": "transport.config",
+    "TrainerConfig": "training.config",
+    "WorstCase": "api.worst",
+    "epsilon": "api.accounting",
+    "error_oracle": "pareto.oracles",
+    "evaluate": "api.attacks",
+    "load": "api.worst",
+    "noise_multiplier": "api.accounting",
+    "pareto_front": "api.fronts",
+    "pareto_search": "api.fronts",
+    "private_fit": "api.private",
+    "robust_fit": "api.robust",
+    "worst_case": "api.attacks",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'flowdro' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -4,6 +4,5 @@ from flowdro.lightning_modules.autoencoder import AutoEncoder
 from flowdro.lightning_modules.flow_block import FlowBlock
 from flowdro.lightning_modules.minmax import MinMax
 from flowdro.lightning_modules.predictor import Predictor
-from flowdro.lightning_modules.privacy_game import PrivacyGame
 
-__all__ = ["AutoEncoder", "FlowBlock", "MinMax", "Predictor", "PrivacyGame"]
+__all__ = ["AutoEncoder", "FlowBlock", "MinMax", "Predictor"]

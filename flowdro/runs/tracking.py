@@ -141,7 +141,7 @@ class Tracker(Watcher):
         return self._open(wandb, "offline")
 
     def _open(self, wandb: Any, mode: str) -> Any:
-        folder = Path(os.environ.get("WANDB_DIR") or self.run.path)
+        folder = Path(os.environ.get("WANDB_DIR") or self.run.path).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         return wandb.init(
             project=self.config.project,

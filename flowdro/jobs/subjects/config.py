@@ -40,8 +40,8 @@ class SubjectConfig:
     """The keys that `attack`, `defend` and `privatize` share.
 
     Attributes:
-        data: digits, mnist, cifar10, adult, an .npz file, a CSV or TSV table, a folder of images,
-            or a LightningDataModule as file.py:name.
+        data: digits, mnist, missing-digit, cifar10, adult, an .npz file, a CSV or TSV table, a
+            folder of images, or a LightningDataModule as file.py:name.
         label: The label's column in a table, or its name in an .npz file or a dict batch.
         test_data: Test data of the same kind. Without it, a seeded share of the data is held out.
         bounds: The least and greatest value of any coordinate. Images default to [0, 1].

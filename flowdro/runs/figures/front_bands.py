@@ -21,7 +21,7 @@ def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
     steps = {name: [*map(_front, tables)] for name, tables in searches.items()}
     places = sorted({x for seeds in steps.values() for front in seeds for x in front.index})
     climbs = []
-    for (name, tables), colour in zip(searches.items(), cycle(fronts._COLOURS), strict=False):
+    for (name, tables), colour in zip(searches.items(), cycle(fronts.COLOURS), strict=False):
         # A line starts only where every seed has a point, so that none is left out of the mean.
         errors = pd.concat([front.reindex(places).ffill() for front in steps[name]], axis=1)
         _band(left, errors.dropna(), colour, f"{name or 'search'} ({len(tables)} seeds)")
@@ -30,7 +30,7 @@ def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
         _band(right, climbs[-1], colour)
     first = next(iter(searches.values()))[0]
     across = f"{terms.symbol} ({first['guarantee'].iloc[0]})"
-    fronts._label(left, across, f"{first['metric'].iloc[0]}, measured again")
+    fronts.label_axes(left, across, f"{first['metric'].iloc[0]}, measured again")
     right.set(xlabel="trials", ylabel=f"hypervolume on log {terms.symbol}")
     early = min(climb.iloc[len(climb) // 8].min() for climb in climbs)
     if (final := max(climb.iloc[-1].max() for climb in climbs)) > early:
@@ -41,7 +41,7 @@ def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
 
 def _front(table: pd.DataFrame) -> pd.Series:
     terms = terms_in(table)
-    return fronts._remeasured(table).set_index(terms.cost)[terms.fresh]
+    return fronts.remeasured(table).set_index(terms.cost)[terms.fresh]
 
 
 def _band(axes: Axes, seeds: pd.DataFrame, colour: str, label: str | None = None) -> None:

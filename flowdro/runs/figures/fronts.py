@@ -14,28 +14,28 @@ from flowdro.base.errors import InputError
 from flowdro.pareto.terms import Terms, terms_in
 from flowdro.runs.figures.canvas import GREY, sheet
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
 def front(table: pd.DataFrame, baselines: Mapping[str, float], max_cost: float) -> Figure:
     """Every trial near the front, the front as it was measured again, and the baselines."""
     figure = sheet(6.6, 4.0)
     axes, terms = figure.subplots(), terms_in(table)
-    last = max(max_cost, table[terms.cost].min(), *_remeasured(table)[terms.cost])
+    last = max(max_cost, table[terms.cost].min(), *remeasured(table)[terms.cost])
     shown = table[table[terms.cost] <= 2 * last]
     axes.plot(
         shown[terms.cost], shown[terms.error], ".", c=GREY, alpha=0.6, label="trials, as searched"
     )
-    _steps(axes, table, _COLOURS[0], "front, measured again", last)
+    _steps(axes, table, COLOURS[0], "front, measured again", last)
     for (name, error), line in zip(baselines.items(), cycle(["--", ":"]), strict=False):
         axes.axhline(error, c="black", ls=line, lw=0.9, label=name)
-    _label(axes, f"{terms.symbol} ({table['guarantee'].iloc[0]})", table["metric"].iloc[0])
+    label_axes(axes, f"{terms.symbol} ({table['guarantee'].iloc[0]})", table["metric"].iloc[0])
     if len(set(baselines.values())) > 1:
         # Trials far worse than a trivial answer would flatten the part that matters.
         low, high = min(baselines.values()), max(baselines.values())
         best = shown[terms.error].min()
         low, top = min(low, best), min(axes.get_ylim()[1], max(high + (high - low) / 2, 1.1 * best))
-        axes.set_ylim(min(low, *_remeasured(table)[terms.fresh], top) - (top - low) / 20, top)
+        axes.set_ylim(min(low, *remeasured(table)[terms.fresh], top) - (top - low) / 20, top)
     figure.legend(loc="outside upper center", ncols=4)
     return figure
 
@@ -53,7 +53,7 @@ def by_seconds(table: pd.DataFrame) -> Figure:
     axes, rows, terms = figure.subplots(), table[table["on_front"]], terms_in(table)
     dots = axes.scatter(rows[terms.cost], rows[terms.error], c=rows["seconds"], norm=LogNorm())
     _plain_ticks(figure.colorbar(dots, label="seconds for a trial").ax.yaxis)
-    _label(axes, terms.symbol, f"{table['metric'].iloc[0]} in the search")
+    label_axes(axes, terms.symbol, f"{table['metric'].iloc[0]} in the search")
     return figure
 
 
@@ -62,13 +62,11 @@ def overlay(tables: Mapping[str, pd.DataFrame]) -> Figure:
     terms = common_terms(tables.values())
     figure = sheet(9.6, 3.8 + 0.18 * len(tables))
     left, right = figure.subplots(1, 2, width_ratios=[3, 2])
-    last = max(
-        _remeasured(table)[terms.cost].to_numpy().max(initial=0) for table in tables.values()
-    )
-    for (name, table), colour in zip(tables.items(), cycle(_COLOURS), strict=False):
+    last = max(remeasured(table)[terms.cost].to_numpy().max(initial=0) for table in tables.values())
+    for (name, table), colour in zip(tables.items(), cycle(COLOURS), strict=False):
         label = f"{name}: {table['metric'].iloc[0]}; {table['guarantee'].iloc[0]}"
         _steps(left, table, colour, label, last)
-    _label(left, terms.symbol, f"{terms.error}, measured again")
+    label_axes(left, terms.symbol, f"{terms.error}, measured again")
     _climb(right, tables)
     figure.legend(loc="outside upper left", fontsize=8)
     return figure
@@ -82,7 +80,7 @@ def common_terms(tables: Iterable[pd.DataFrame]) -> Terms:
     return terms
 
 
-def _remeasured(table: pd.DataFrame) -> pd.DataFrame:
+def remeasured(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that the search would choose for some cost, and that have a fresh error."""
     terms = terms_in(table)
     rows = table[table["status"] == "ok"].sort_values([terms.cost, terms.error])
@@ -92,7 +90,7 @@ def _remeasured(table: pd.DataFrame) -> pd.DataFrame:
 
 def _steps(axes: Axes, table: pd.DataFrame, colour: str, label: str, last: float) -> None:
     # The steps may rise: taking the lower of two fresh errors would be choosing on test data.
-    rows, terms = _remeasured(table), terms_in(table)
+    rows, terms = remeasured(table), terms_in(table)
     x, y = rows[terms.cost].tolist(), rows[terms.fresh].tolist()
     axes.errorbar(x, y, rows["fresh_sd"], fmt="o", ms=3.5, lw=0.9, c=colour)
     if x:
@@ -100,7 +98,7 @@ def _steps(axes: Axes, table: pd.DataFrame, colour: str, label: str, last: float
 
 
 def _climb(axes: Axes, tables: Mapping[str, pd.DataFrame]) -> None:
-    for table, colour in zip(tables.values(), cycle(_COLOURS), strict=False):
+    for table, colour in zip(tables.values(), cycle(COLOURS), strict=False):
         axes.step(range(1, len(table) + 1), table["hypervolume"], where="post", c=colour)
     axes.set(xlabel="trials", ylabel=f"hypervolume on log {common_terms(tables.values()).symbol}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -111,7 +109,8 @@ def _climb(axes: Axes, tables: Mapping[str, pd.DataFrame]) -> None:
         axes.set_ylim(early - (final - early) / 4, final + (final - early) / 10)
 
 
-def _label(axes: Axes, x: str, y: str) -> None:
+def label_axes(axes: Axes, x: str, y: str) -> None:
+    """Name both axes, and make the first logarithmic."""
     axes.set(xscale="log", xlabel=x, ylabel=y)
     axes.grid(alpha=0.25)
     _plain_ticks(axes.xaxis)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from flowdro.jobs.settings import Config, changed
 
 def code_files(config: Any, keys: Iterable[str]) -> dict[str, Path]:
     """The source file behind each of those dotted keys that names the user's code."""
-    settings, files = changed(config), {}
+    files = {}
     for key in keys:
-        if is_spec(spec := settings.get(key, "")):
+        if is_spec(spec := attrgetter(key)(config) or ""):
             if (path := source_file(spec)) is None:
                 raise InputError(f"cannot find the code of {spec}, from {Path.cwd()}.")
             files[key] = path

@@ -132,7 +132,7 @@ def flattened(
         key = f"{prefix}{name}"
         if key not in keys and isinstance(value, Mapping):
             flat |= flattened(value, keys, f"{key}.")
-        elif value is not None or not any(known.startswith(f"{key}.") for known in keys):
+        elif value is not None or key in keys or not any(k.startswith(f"{key}.") for k in keys):
             flat[key] = value
     return flat
 

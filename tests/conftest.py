@@ -12,6 +12,10 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
+
+# Importing it closes every log handler, and absl's then closes any stream that is not standard
+# error at that moment: inside `cli`, pytest's own.
+import submitit  # noqa: F401
 import torch
 from hypothesis import settings
 from torch import nn

@@ -79,7 +79,8 @@ def _pooled(entry: str, tasks: list[Finished]) -> tuple[list[dict[str, str]], Ex
     else:
         kind, (rows, curves), draw = "fronts", pooling.searches(tasks), bands
     caption = (
-        f"{entry}: lines are means over seeds, and any band runs from the least to the greatest."
+        f"{entry}: lines are means over seeds, and any band runs from the least to the greatest. "
+        "Any bar is one run's standard error over test samples."
     )
     first = dict(islice(curves.items(), _MOST_CURVES))
     return rows, (f"{kind}-{entry}", caption, partial(draw, first)), len(curves)

@@ -141,7 +141,6 @@ class FlowBlock(Learner):
 
     def readings(self) -> dict[str, Tensor]:
         readings = super().readings()
-        readings["w2"] = readings.pop("cost").sqrt()
         if self.constraint.cumulative:
             readings["w2_target"] = torch.full_like(readings["w2"], self.constraint.distance)
         return readings | {"multiplier": self.constraint.price}

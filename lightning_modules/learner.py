@@ -81,12 +81,14 @@ class Learner(LightningModule):
             self.log_dict(self.readings())
 
     def readings(self) -> dict[str, Tensor]:
-        """The means since the last reading."""
+        """The means since the last reading. A `cost`, a squared distance, is read as its `w2`."""
         means = {}
         for name, metric in self.means.items():
             if isinstance(metric, MeanMetric):
                 means[name] = metric.compute()
                 metric.reset()
+        if "cost" in means:
+            means["w2"] = means.pop("cost").sqrt()
         return means
 
 

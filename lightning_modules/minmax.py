@@ -91,11 +91,6 @@ class MinMax(Learner):
     def on_train_end(self) -> None:
         self.model.eval()
 
-    def readings(self) -> dict[str, Tensor]:
-        readings = super().readings()
-        readings["w2"] = readings.pop("cost").sqrt()
-        return readings
-
     def _measure(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
         output, loss = self(x), self.target.loss
         values = {"risk": loss(output, y)}

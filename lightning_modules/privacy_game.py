@@ -76,6 +76,5 @@ class PrivacyGame(Learner):
 
     def readings(self) -> dict[str, Tensor]:
         readings = super().readings()
-        readings["w2"] = readings.pop("cost").sqrt()
         readings["w2_target"] = torch.full_like(readings["w2"], self.constraint.distance)
         return readings | {"multiplier": self.constraint.price}

@@ -77,7 +77,7 @@ class Slurm(Scheduler):
     def release(self) -> None:
         held = [job for job, seen in self.queue().items() if seen.detail == "JobHeldUser"]
         if held:
-            commands.run("scontrol", "release", ",".join(_arrays(held)))
+            commands.run("scontrol", "release", ",".join(commands.arrays(held)))
 
     def queue(self) -> dict[str, Seen]:
         return commands.queued(self.tag)
@@ -123,7 +123,7 @@ class Slurm(Scheduler):
             "cpus_per_task": config.cpus,
             "mem": config.memory,
             "array_parallelism": config.parallelism or 1 << 20,
-            "dependency": "afterany:" + ":".join(_arrays(after)) if after else None,
+            "dependency": "afterany:" + ":".join(commands.arrays(after)) if after else None,
             "signal_delay_s": config.grace,
             "setup": [f"export {threads}", *config.setup],
             # The first rank goes on after the others have ended well, and never after they fail.
@@ -145,7 +145,3 @@ class Slurm(Scheduler):
         with clean_env():
             os.environ.update(kept)
             yield
-
-
-def _arrays(ids: Collection[str]) -> list[str]:
-    return sorted({job.partition("_")[0] for job in ids})

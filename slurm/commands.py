@@ -75,6 +75,11 @@ def largest_array() -> int:
     return max(min((int("".join(limit)) for limit in limits), default=1001), 1)
 
 
+def arrays(ids: Collection[str]) -> list[str]:
+    """Those jobs, with whole arrays in place of their elements."""
+    return sorted({job.partition("_")[0] for job in ids})
+
+
 def queued(name: str) -> dict[str, Seen]:
     """The jobs of that name that have not ended, with each element of an array on its own."""
     text = run("squeue", "--all", "--array", "--noheader", f"--name={name}", "--format=%i|%T|%N|%r")
@@ -86,7 +91,7 @@ def queued(name: str) -> dict[str, Seen]:
 
 def accounted(ids: Collection[str]) -> dict[str, Seen]:
     """How jobs ended. An element that was cancelled while pending may have no record."""
-    jobs = ",".join(sorted({job.partition("_")[0] for job in ids}))
+    jobs = ",".join(arrays(ids))
     columns = "--format=JobID,State,ExitCode"
     try:
         text = run("sacct", "--noheader", "--parsable2", columns, f"--jobs={jobs}")

@@ -7,7 +7,7 @@ from flowdro.base.errors import InputError, RunError
 from flowdro.base.watching import Watcher
 from flowdro.runs.reachability import answers, service_url
 from flowdro.runs.summary import Summary
-from flowdro.runs.tracking import without_key
+from flowdro.runs.tracking import OFFLINE_MODES, without_key
 
 
 @dataclass
@@ -50,7 +50,7 @@ def dashboard(config: DashboardConfig, watcher: Watcher) -> Summary:
         return Summary(f"The workspace would have {len(rows)} panels. Nothing was created.", rows)
 
     remedy = "Run this where there is a network; --dry_run lists the panels."
-    if os.environ.get("WANDB_MODE") in ("offline", "disabled", "dryrun"):
+    if os.environ.get("WANDB_MODE") in OFFLINE_MODES:
         raise InputError(f"WANDB_MODE keeps W&B offline, and a workspace lives online. {remedy}")
     if not answers(url := service_url()):
         raise InputError(f"{url} cannot be reached. {remedy}")

@@ -9,7 +9,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.locks import is_locked
 from flowdro.base.watching import Watcher
 from flowdro.jobs.dispatch.roster import Roster
-from flowdro.jobs.dispatch.states import Standing, State, standings
+from flowdro.jobs.dispatch.states import Standing, State, in_queue, standings
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.summary import Summary
 
@@ -36,8 +36,7 @@ def status(config: StatusConfig, watcher: Watcher) -> Summary:
         if run.record["job"] == "pareto":
             others = {} if run.done else scheduler.queue()
             for job in others.keys() - {standing.job for standing in states.values()}:
-                state: State = "pending" if others[job].state == "pending" else "running"
-                states[f"worker {job}"] = Standing(state, others[job].detail, job)
+                states[f"worker {job}"] = in_queue(job, others[job])
 
     table = [("task", "state", "job", "")]
     for name, standing in states.items():

@@ -14,6 +14,8 @@ from flowdro.base import stopping
 from flowdro.base.watching import Watcher
 from flowdro.runs.folder import RunFolder
 
+OFFLINE_MODES = ("offline", "disabled", "dryrun")
+
 
 @dataclass
 class WandbConfig:
@@ -129,7 +131,7 @@ class Tracker(Watcher):
         from flowdro.runs.reachability import answers, service_url
 
         mode = self.config.mode or os.environ.get("WANDB_MODE") or wandb.setup().settings.mode
-        if mode in ("offline", "disabled", "dryrun"):
+        if mode in OFFLINE_MODES:
             return self._open(wandb, mode)
         trouble = f"{(url := service_url())} cannot be reached"
         if answers(url):

@@ -107,6 +107,13 @@ class Budget:
     radius: float | None = None
     penalties: tuple[float, ...] = ()
 
+    @property
+    def name(self) -> str:
+        """What its files and stages are called, such as `radius-0.5`."""
+        if self.radius is None:
+            return "penalty"
+        return f"radius-{self.radius + 0.0!r}".removesuffix(".0")
+
     def check(self, blocks: int) -> None:
         """Refuse anything but one radius, one penalty, or a penalty for each of `blocks`."""
         if self.radius is not None and self.penalties:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from flowdro.api.worst import WorstCase
-from flowdro.base.imports import is_spec
 from flowdro.evaluation.comparison import rivals_distance
 from flowdro.evaluation.outcome import Outcome
 from flowdro.jobs.attack.config import AttackConfig
@@ -113,8 +112,7 @@ def _on_model(config: AttackConfig, subject: Subject, trial: Trial) -> Iterator[
             f"The loss has no gradient on {dead:.0%} of the samples. Every method here follows "
             "gradients, so the model may look more robust than it is."
         )
-    given = is_spec(config.model) or config.weights is not None
-    if given and not config.test_data and config.source.kind in _SPLIT_HERE:
+    if config.may_have_seen_test:
         yield (
             "The test set is a random share of the data. If the model was trained on those "
             "samples, every figure flatters it: give samples it has not seen, with --test_data."
@@ -160,6 +158,3 @@ def _on_attack(trial: Trial) -> Iterator[str]:
         f"Under {row['method']}, the most moved tenth of the samples take "
         f"{row['top_tenth_share']:.0%} of the budget."
     )
-
-
-_SPLIT_HERE = ("arrays", "images", "table")

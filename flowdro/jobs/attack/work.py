@@ -25,7 +25,6 @@ from flowdro.transport.flow import Flow
 class Learned:
     """The flow for one budget, and the seconds that it took."""
 
-    name: str
     budget: Budget
     flow: Flow
     seconds: float
@@ -46,10 +45,10 @@ def train(config: AttackConfig, subject: Subject, workshop: Workshop) -> list[Le
     """A flow for each budget."""
     flows = []
     for budget in config.budgets:
-        radius = budget.radius
-        name = "penalty" if radius is None else f"radius-{radius + 0.0!r}".removesuffix(".0")
-        fit = fit_flow(subject.problem, budget, config.flow, workshop, seed=config.seed, name=name)
-        flows.append(Learned(name, budget, *fit))
+        fit = fit_flow(
+            subject.problem, budget, config.flow, workshop, seed=config.seed, name=budget.name
+        )
+        flows.append(Learned(budget, *fit))
     return flows
 
 
@@ -78,7 +77,7 @@ def conclude(
 def _trial(
     config: AttackConfig, subject: Subject, learned: Learned, workshop: Workshop, run: RunFolder
 ) -> findings.Trial:
-    problem, name, radius = subject.problem, learned.name, learned.budget.radius
+    problem, name, radius = subject.problem, learned.budget.name, learned.budget.radius
     loss = OWN_LOSS if is_spec(subject.loss) else subject.loss
     origin = Origin(subject.schema, learned.budget, config.objective, loss, config.encoder)
     worst = WorstCase(learned.flow, origin)

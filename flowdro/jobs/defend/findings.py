@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pandas as pd
 from torch import Tensor
 
-from flowdro.base.imports import is_spec
 from flowdro.evaluation.outcome import Outcome
 from flowdro.jobs.attack import findings as attack_findings
 from flowdro.jobs.defend.config import DefendConfig
@@ -174,8 +173,7 @@ def _on_judging(config: DefendConfig, verdicts: Sequence[Verdict]) -> Iterator[s
         yield "flow+refine, usually by far the strongest attack, was not run. Expect worse."
     if verdicts[0].measure == "risk" and pd.notna(verdicts[0].clean["accuracy"]):
         yield "These attacks maximised the risk. For the lowest accuracy, use --objective error."
-    given = is_spec(config.model) or config.weights is not None
-    if given and not config.test_data and config.source.kind in ("arrays", "images", "table"):
+    if config.may_have_seen_test:
         yield (
             "The test samples were drawn from your data. If the model had seen them before this "
             "run, every defence looks better than it is: give others with --test_data."

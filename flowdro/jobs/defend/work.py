@@ -22,6 +22,7 @@ from flowdro.training.batches import drawn, examples
 from flowdro.training.config import EncoderConfig
 from flowdro.training.defences import Regimen
 from flowdro.training.workshop import Workshop
+from flowdro.transport.config import Budget
 from flowdro.transport.losses import ClassLoss
 from flowdro.transport.probe import dead_share
 
@@ -116,7 +117,7 @@ def _verdicts(
     dead = dead_share(target, *(part.to(target.device) for part in examples(examiner.test, 256)))
     origin = _origin(config, defended) | {"train_seconds": defended.seconds}
     for radius in config.attack_radii:
-        name = f"{defended.defence}-radius-{radius + 0.0!r}".removesuffix(".0")
+        name = f"{defended.defence}-{Budget(radius).name}"
         outcomes = examiner.attack(defended.model, radius, name, run.path / "outcomes" / name)
         attacks = tabulate(outcomes, examiner.objective, radius)
         table = attacks.assign(**origin)[[*origin, *attacks]]

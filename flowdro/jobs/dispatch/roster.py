@@ -91,7 +91,6 @@ class Roster:
         """Let the jobs that the block submits start only if all were accepted and are on record."""
         # With the token saved, even a submission that is killed can be found and cleared away.
         self.save()
-        before = {name: entry.job for name, entry in self.tasks.items()}
         earlier = scheduler.queue()
         try:
             yield
@@ -99,8 +98,6 @@ class Roster:
         except BaseException as error:
             with stopping.ignoring():
                 scheduler.cancel(scheduler.queue().keys() - earlier.keys())
-                for name, entry in self.tasks.items():
-                    entry.job = before.get(name)
             if isinstance(error, Refusal):
                 raise InputError(
                     f"SLURM refused a job, so all of this submission was withdrawn ({error}). "

@@ -53,14 +53,18 @@ def standings(roster: Roster, scheduler: Scheduler) -> dict[str, Standing]:
         logs = scheduler.logs(job) if job else []
         if name in done:
             found[name] = Standing("done", job=job)
-        elif job in queue:
-            state: State = "pending" if queue[job].state == "pending" else "running"
-            found[name] = Standing(state, queue[job].detail, job, logs[0])
+        elif job is not None and job in queue:
+            found[name] = in_queue(job, queue[job], logs[0])
         elif is_locked(folders[name] / ".lock"):
             found[name] = Standing("running", "in a process of its own")
         else:
             found[name] = _ended(job, history.get(job or ""), logs, folders[name])
     return found
+
+
+def in_queue(job: str, seen: Seen, log: Path | None = None) -> Standing:
+    """The state of a job that has not ended."""
+    return Standing("pending" if seen.state == "pending" else "running", seen.detail, job, log)
 
 
 def settle(scheduler: Scheduler, unsettled: Callable[[Seen], bool]) -> dict[str, Seen]:

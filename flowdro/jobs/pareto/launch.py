@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from flowdro.base.errors import InputError, RunError
 from flowdro.base.text import counted
@@ -33,7 +34,8 @@ def pareto(config: ParetoConfig, watcher: Watcher) -> Summary:
             f"a trial runs on one device, but the cluster gives each job {cluster.processes}. "
             "Set its nodes and gpus to 1, and raise --workers."
         )
-    path = folder_for("pareto", config, config.identity())
+    identity = config.identity()
+    path = folder_for("pareto", config, identity)
     if cluster.scheduler == "local":
         Roster(path, cluster).scheduler().check(["single"])
         return run_job("pareto", config, watcher, work=partial(_work, cluster))
@@ -41,7 +43,7 @@ def pareto(config: ParetoConfig, watcher: Watcher) -> Summary:
     roster = roster_for(path, cluster)
     scheduler = roster.scheduler()
     scheduler.check(["single", "light"])
-    headline = _submit(config, roster, scheduler)
+    headline = _submit(config, identity, roster, scheduler)
     if headline and not config.wait:
         return Summary(headline, footer=how_to_follow(path))
     wait_for(scheduler, watcher)
@@ -51,9 +53,11 @@ def pareto(config: ParetoConfig, watcher: Watcher) -> Summary:
     return summarise(run, f"Report: {path / 'report.html'}")
 
 
-def _submit(config: ParetoConfig, roster: Roster, scheduler: Scheduler) -> str | None:
+def _submit(
+    config: ParetoConfig, identity: dict[str, Any], roster: Roster, scheduler: Scheduler
+) -> str | None:
     """Queue the driver unless it is queued, and say which. None if the search is done."""
-    path, identity, earlier = roster.path, config.identity(), Roster.find(roster.path)
+    path, earlier = roster.path, Roster.find(roster.path)
     queue = settle(scheduler, lambda seen: seen.state == "ending")
     if _DRIVER in roster.tasks and (job := roster.tasks[_DRIVER].job) in queue:
         if config.overwrite:

@@ -14,6 +14,7 @@ from flowdro.models.stored import load_tensors, save_tensors
 from flowdro.privacy.additive import NOISES
 from flowdro.privacy.config import MinMaxConfig
 from flowdro.training.isolation import seeded
+from flowdro.transport.config import Budget
 from flowdro.transport.domain import Domain
 
 KIND, FORMAT = "mechanism", 1
@@ -54,7 +55,7 @@ class Fitted:
 
 def stage_name(mechanism: str, radius: float) -> str:
     """What a mechanism's files and stages are called, such as `dpm-radius-0.5`."""
-    return f"{mechanism}-radius-{float(radius)!r}".removesuffix(".0")
+    return f"{mechanism}-{Budget(radius).name}"
 
 
 def _noise(name: str, schema: Schema, design: dict[str, Any]) -> Mechanism:

@@ -105,6 +105,12 @@ class SubjectConfig:
             loader=self.loader,
         )
 
+    @property
+    def may_have_seen_test(self) -> bool:
+        """Whether the test set is cut from data on which the user may have trained the model."""
+        given = is_spec(self.model) or self.weights is not None
+        return given and not self.test_data and self.source.kind in ("arrays", "images", "table")
+
     def check(self) -> None:
         """Refuse whatever can be found wrong without reading data or importing torch."""
         check_choices(self, "")

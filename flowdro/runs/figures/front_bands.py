@@ -32,9 +32,7 @@ def bands(searches: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
     across = f"{terms.symbol} ({first['guarantee'].iloc[0]})"
     fronts.label_axes(left, across, f"{first['metric'].iloc[0]}, measured again")
     right.set(xlabel="trials", ylabel=f"hypervolume on log {terms.symbol}")
-    early = min(climb.iloc[len(climb) // 8].min() for climb in climbs)
-    if (final := max(climb.iloc[-1].max() for climb in climbs)) > early:
-        right.set_ylim(early - (final - early) / 4, final + (final - early) / 10)
+    fronts.zoom_to_gains(right, [volume for climb in climbs for _, volume in climb.items()])
     figure.legend(loc="outside upper left", fontsize=8)
     return figure
 

@@ -1,6 +1,6 @@
 """Figures of privacy-error fronts, from the tables of searches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 
 import pandas as pd
@@ -102,9 +102,13 @@ def _climb(axes: Axes, tables: Mapping[str, pd.DataFrame]) -> None:
         axes.step(range(1, len(table) + 1), table["hypervolume"], where="post", c=colour)
     axes.set(xlabel="trials", ylabel=f"hypervolume on log {common_terms(tables.values()).symbol}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    # The first few trials add so much that the rest of the curve would look flat.
-    early = min(table["hypervolume"].iloc[len(table) // 8] for table in tables.values())
-    final = max(table["hypervolume"].iloc[-1] for table in tables.values())
+    zoom_to_gains(axes, [table["hypervolume"] for table in tables.values()])
+
+
+def zoom_to_gains(axes: Axes, volumes: Sequence[pd.Series]) -> None:
+    """Leave out the first few trials, which add so much that the rest would look flat."""
+    early = min(volume.iloc[len(volume) // 8] for volume in volumes)
+    final = max(volume.iloc[-1] for volume in volumes)
     if final > early:
         axes.set_ylim(early - (final - early) / 4, final + (final - early) / 10)
 

@@ -94,7 +94,7 @@ class Bench:
 BENCHES = {
     "mnist": Bench("mnist", radius=1, seconds=30, clean=0.985),
     "digits": Bench("digits", radius=0.35, seconds=3, clean=0.95),
-    "adult": Bench("digits", radius=0.3, seconds=3, clean=0.82, overrides={"data": "adult"}),
+    "adult": Bench("digits", 0.3, 3, clean=0.82, overrides={"data": "adult"}, samples=4000),
 }
 
 

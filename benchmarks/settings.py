@@ -119,7 +119,7 @@ SETTINGS = {
     "mnist": Setting("mnist", 1000),
     "cifar10-small": Setting("cifar10-small", 400, shares=(0.95, 0.85)),
     "missing-digit": Setting("digits", 1000, _DEFAULTS | {"data": "missing-digit", "radius": 0.03}),
-    "adult": Setting("digits", 2000, _DEFAULTS | {"data": "adult", "radius": 0.3}),
+    "adult": Setting("digits", 16281, _DEFAULTS | {"data": "adult", "radius": 0.3}),
     "resnet18": Setting("digits", 12, _SHORT | {"radius": 0.04}, _resnet18),
     "cifar10": Setting(
         "cifar10", 1000, {"trainer.precision": "32-true"}, _vgg16, left=0.61, costly=True

@@ -12,6 +12,9 @@ from flowdro.problem.model import TargetModel
 
 # Each round's (target classes, steps as a multiple of the attack's, first shrinkage).
 _ROUNDS = ((9, 0.1, 0.3), (3, 0.5, 0.4), (1, 3.5, 0.7))
+# The last shrinkage of a sample that has met no mistake. Its margin has a local maximum nearby, to
+# which a strong one would lead back.
+_GENTLE = 0.2
 
 
 def min_norm_attack(
@@ -50,11 +53,13 @@ def min_norm_attack(
             nearest = estimates.topk(min(count, len(starts)), largest=False).indices
             classes, stacked = classes.gather(1, nearest), torch.stack(starts, dim=1)
             starts = [stacked[rows, column] for column in nearest.T]
+        most = x.new_full((len(x),), shrinkage)
         if count == 1:
+            most.masked_fill_(search.length.isinf(), _GENTLE)
             start, wrong = search.restart(starts[0], classes[:, 0], hint, others)
             starts, classes = [start], wrong[:, None]
         found = [
-            search.run(start, wrong, math.ceil(share * steps) + 1, shrinkage)
+            search.run(start, wrong, math.ceil(share * steps) + 1, most)
             for start, wrong in zip(starts, classes.T, strict=True)
         ]
         starts, estimates = [each[0] for each in found], torch.stack([e for _, e in found], dim=1)
@@ -92,7 +97,7 @@ class _Search:
             wrong = self.loss.predict(output).where(better, wrong)
         return start, wrong
 
-    def run(self, delta: Tensor, wrong: Tensor, steps: int, most: float) -> tuple[Tensor, Tensor]:
+    def run(self, delta: Tensor, wrong: Tensor, steps: int, most: Tensor) -> tuple[Tensor, Tensor]:
         """The visited δ that puts the class `wrong` nearest, and that estimate of its distance."""
         score = self.loss.towards(self.y, wrong)
         nearest, least = delta, torch.full_like(self.length, math.inf)
@@ -109,7 +114,8 @@ class _Search:
             overshoot = 2 * self.loss.clearance(output) + (0.002 + 0.1 * decay) * length * slope
             level = dot(gradient, delta) - margin + overshoot
             longest = 2 * length.clamp(min=self.radius)
-            delta = _project(delta * (1 - most * decay), gradient, level, longest, self.limits)
+            shrunk = delta * spread(1 - most * decay, delta)
+            delta = _project(shrunk, gradient, level, longest, self.limits)
         return nearest, least
 
 

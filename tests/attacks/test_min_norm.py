@@ -38,6 +38,20 @@ def test_a_flat_region_is_left_towards_another_sample():
     assert delta[:, 0].tolist() == pytest.approx([2.5, -1.5], rel=0.02)
 
 
+def test_a_local_maximum_of_the_margin_is_not_fallen_back_into():
+    """The margin peaks at the sample, and the mistakes are a unit ball around (3, 0)."""
+
+    class Peak(nn.Module):
+        def forward(self, x):
+            peak, ball = -0.1 - x.abs().sum(dim=1), 9 - 9 * norm(x - torch.tensor([3, 0]))
+            return torch.stack([torch.zeros_like(peak), peak.maximum(ball)], dim=1)
+
+    x, y = torch.tensor([[0.0, 0.0], [3.3, 0.5]]), torch.tensor([0, 1])
+    target = make_target(Peak(), None, Domain([2]), x, y)
+    delta = min_norm_attack(target, target.loss, x, y, radius=0.3, steps=20, others=x)
+    assert delta[0].tolist() == pytest.approx([2, 0], abs=0.05)
+
+
 def test_foolbox_adds_next_to_nothing(evaluator_for, digits, digits_model):
     ours, (x, y) = Refinement().run(evaluator_for("error"), 0.3).mistake_costs(), digits["test"]
     model = foolbox.PyTorchModel(digits_model, bounds=(0, 1), device="cpu")

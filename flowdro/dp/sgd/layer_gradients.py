@@ -6,11 +6,16 @@ the tokens of a text, the pixels of a convolution, or several calls.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+_LONG_RUN = 32
+# On a CPU, so many numbers of a convolution's patches are copied at once, and stay in the cache.
+_PATCH_NUMBERS = 1 << 18
 
 
 class SampleGradients(NamedTuple):
@@ -73,23 +78,39 @@ def _convolution(layer: nn.Conv1d | nn.Conv2d | nn.Conv3d, calls: Calls) -> ByNa
         images = a.reshape(-1, *a.shape[-dims - 1 :])
         if any(padding := layer._reversed_padding_repeated_twice):
             images = F.pad(images, padding, mode)
-        # With channels last, the copy of the patches moves long runs of numbers.
-        images = images.movedim(1, -1).contiguous().unflatten(-1, (groups, -1))
-        for axis, (size, step, gap) in enumerate(
-            zip(kernel, layer.stride, layer.dilation, strict=True), 1
-        ):
-            images = images.unfold(axis, (size - 1) * gap + 1, step)[..., ::gap]
-        return images.movedim(dims + 2, -1).unflatten(0, (len(a), -1))
+        # A copy is fast where it moves long runs of numbers. Channels last gives such runs, and
+        # where the channels are few, so does a smaller copy of the axes that are unfolded already.
+        images = images.movedim(1, -1).contiguous().unflatten(-1, (groups, -1)).movedim(-2, 1)
+        axes = zip(kernel, layer.stride, layer.dilation, strict=True)
+        for size, step, gap in reversed([*axes]):
+            images = images.unfold(dims + 1, (size - 1) * gap + 1, step)[..., ::gap]
+            images = images.movedim((dims + 1, -1), (1, dims + 2))
+            if kernel[-1] * images.shape[-1] < _LONG_RUN:
+                images = images.contiguous()
+        return images.unflatten(0, (len(a), -1))
 
     deltas = [delta.movedim(-dims - 1, -1) for _, delta in calls]
 
-    def weight() -> SampleGradients:
-        width = layer.in_channels // groups * math.prod(kernel)
-        unfolded = [(patches(a), delta) for (a, _), delta in zip(calls, deltas, strict=True)]
+    width = layer.in_channels // groups * math.prod(kernel)
+
+    def of_rows(rows: slice) -> SampleGradients:
+        unfolded = [(patches(a[rows]), d[rows]) for (a, _), d in zip(calls, deltas, strict=True)]
         a, delta = _joined(unfolded, (groups, width), (groups, layer.out_channels // groups))
-        norms, total = _products(a.transpose(1, 2), delta.transpose(1, 2))
-        shape = (layer.out_channels, *kernel, -1)
-        return SampleGradients(norms, lambda scale: total(scale).view(shape).movedim(-1, 1))
+        return _products(a.transpose(1, 2), delta.transpose(1, 2))
+
+    def weight() -> SampleGradients:
+        count, numbers = len(deltas[0]), groups * width * deltas[0][0, ..., 0].numel()
+        size = math.ceil(_PATCH_NUMBERS / numbers) if deltas[0].is_cpu else count
+        norms, sums = zip(
+            *(of_rows(slice(i, i + size)) for i in range(0, count, size)), strict=True
+        )
+
+        def weighted_sum(scale: Tensor) -> Tensor:
+            parts = (each(part) for each, part in zip(sums, scale.split(size), strict=True))
+            total = reduce(torch.add, parts)
+            return total.view(layer.out_channels, *kernel, -1).movedim(-1, 1)
+
+        return SampleGradients(torch.cat(norms), weighted_sum)
 
     def bias() -> SampleGradients:
         sums = [delta.sum(dim=tuple(range(1, delta.ndim - 1))) for delta in deltas]

@@ -139,7 +139,11 @@ def tokens():
 @pytest.mark.parametrize(
     ("build", "shape"), [(convolutional, (6,)), (Residual, (2, 5, 6)), (tokens, (7,))]
 )
-def test_the_layerwise_path_matches_one_backward_pass_for_each_sample(build, shape):
+@pytest.mark.parametrize("patches", [30, 1200, 1 << 18])
+def test_the_layerwise_path_matches_one_backward_pass_for_each_sample(
+    build, shape, patches, monkeypatch
+):
+    monkeypatch.setattr("flowdro.dp.sgd.layer_gradients._PATCH_NUMBERS", patches)
     torch.manual_seed(0)
     model, x, y = build(), 5 * torch.rand(9, *shape), torch.randint(2, (9,))
     weights = [p for p in model.parameters() if p.requires_grad]

@@ -3,11 +3,11 @@ data: mnist
 loss: cross-entropy
 budget: 12
 space:
-  epochs: {low: 1, high: 20, integer: true, log: true}
-  lot_size: {low: 256, high: 2000, integer: true, log: true}
-  learning_rate: {low: 0.1, high: 4, log: true}
-  clip: 1
-  noise_multiplier: {low: 0.5, high: 16, log: true}
+  epochs: {low: 1, high: 80, integer: true, log: true}
+  lot_size: {low: 1000, high: 4000, integer: true, log: true}
+  learning_rate: {low: 0.05, high: 1, log: true}
+  clip: 8
+  noise_multiplier: {low: 1, high: 32, log: true}
   optimizer: sgd
   hidden: [[128, 64]]
 privacy:

@@ -7,8 +7,10 @@ from flowdro.api.fronts import pareto_front, pareto_search
 from flowdro.base.errors import InputError, RunError
 from flowdro.pareto import surrogate
 from flowdro.pareto.objectives import Objective, privacy_and_error
+from flowdro.pareto.searches.base import SearchProblem
+from flowdro.pareto.searches.curves import CurveSearch
 from flowdro.pareto.searches.registry import SEARCHES, search_class
-from flowdro.pareto.space import Categorical, Integer, Real
+from flowdro.pareto.space import Categorical, Integer, Real, SearchSpace
 from flowdro.pareto.trials import Trial
 
 SPACE = {"noise": Real(0.05, 200, log=True), "rate": Real(0, 1), "kind": Categorical(["a", "b"])}
@@ -193,3 +195,16 @@ def test_exact_starts_at_the_least_epsilon_and_surveys_a_range_that_looks_hopele
     costs = search.front.trials.epsilon
     assert costs[0] == pytest.approx(1 / 50)
     assert costs[8] > 0.1 > costs[7]
+
+
+def test_a_search_of_curves_also_surveys_a_range_that_looks_hopeless():
+    def point(settings):
+        cost = settings["epochs"] ** 0.5 / settings["noise"]
+        return {"epsilon": cost, "error": 0.9 if cost > 0.1 else 0.6 - 4 * cost}
+
+    space = SearchSpace({"noise": Real(0.1, 50, log=True), "epochs": Integer(1, 4, log=True)})
+    problem = SearchProblem(space, privacy_and_error(), lambda s: point(s)["epsilon"], "epochs")
+    for trial in (search := CurveSearch(problem, 9)):
+        search.tell(trial.ended(point(trial.settings)))
+    costs = search.front.trials.epsilon
+    assert costs[8] > 0.3 > costs[7]

@@ -100,6 +100,16 @@ class CurveSearch(ExactSearch):
             return self._gains(candidates, front, predict)
 
         starts = self._positions(self.front.optimal)
+        if self._surveying(evidence):
+            ends = np.vstack([evidence.points[self.initial :], evidence.pending])
+            low, high = self._neglected(self._epsilon.estimate(ends))
+
+            def gain_within(at: Array) -> Array:
+                costs = self._epsilon.estimate(at)
+                astray = np.abs(costs - costs.clip(low, high))
+                return np.where(astray > 0, -astray, gain(at))
+
+            return ranked(gain_within, starts, rng)
         best = ranked(lambda at: gain(self._at(at, 1.0)), starts, rng)[:32]
         lengths = np.linspace(0, 1, 13)
         by_length = np.stack([gain(self._at(best, length)) for length in lengths], axis=1)

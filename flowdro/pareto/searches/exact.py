@@ -88,7 +88,7 @@ class ExactSearch(BayesianSearch):
             points, costs = np.vstack([points, evidence.pending]), np.hstack([costs, expected])
         boxes = open_boxes(np.hstack(outcomes(points, costs, np.zeros(1))), self.reference)
 
-        surveying = (len(evidence.points) + len(evidence.pending)) % SURVEY_EVERY == 0
+        surveying = self._surveying(evidence)
         low, high = self._neglected(costs[self.initial :]) if surveying else (-np.inf, np.inf)
 
         def gain(points: Array, costs: Array) -> Array:
@@ -109,6 +109,10 @@ class ExactSearch(BayesianSearch):
             if len(at) and (value := gain(at, cost)[0]) > most:
                 best, most = at, value
         return np.vstack([best, candidates])
+
+    def _surveying(self, evidence: Evidence) -> bool:
+        count = len(evidence.points) + len(evidence.pending)
+        return count > self.initial and count % SURVEY_EVERY == 0
 
     def _neglected(self, costs: Array) -> tuple[float, float]:
         """The middle half of the widest range of ε that holds none of these trials."""

@@ -55,12 +55,19 @@ RANGES = {
 Task = tuple[dict[str, Any], Any, np.ndarray]
 
 
-def network(activation: str, depth: int) -> nn.Module:
+def perceptron(activation: str, depth: int) -> nn.Module:
     """A user's own network for MNIST, of which she does not know the best form."""
     layers = [nn.Flatten(), nn.Linear(784, 16)]
     for width in [16] * (depth - 1) + [10]:
         layers += [getattr(nn, activation)(), nn.Linear(16, width)]
     return nn.Sequential(*layers)
+
+
+def convolutional(activation: str, pooling: str) -> nn.Module:
+    """Another such network."""
+    act, pool = getattr(nn, activation), getattr(nn, f"{pooling}Pool2d")
+    layers = [nn.Conv2d(1, 8, 6, 2), act(), pool(2), nn.Conv2d(8, 16, 3), act()]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256, 10))
 
 
 def adult(folder: Path) -> Task:
@@ -84,10 +91,15 @@ def images(data: str, tested: int | None, folder: Path, **flags: Any) -> Task:
     return {"data": data, **flags}, x, np.array(splits.schema.classes)[y]
 
 
-_OWN = {
-    "model": f"{Path(__file__).resolve()}:network",
+_MLP = {
+    "model": f"{Path(__file__).resolve()}:perceptron",
     "space.custom": {"activation": ["Tanh", "ReLU", "Sigmoid"], "depth": [1, 2, 3]},
     "space.epochs": 16,
+}
+_CNN = {
+    "model": f"{Path(__file__).resolve()}:convolutional",
+    "space.custom": {"activation": ["ReLU", "Tanh"], "pooling": ["Max", "Avg"]},
+    "space.epochs": 3,
 }
 
 
@@ -101,7 +113,8 @@ class Bench:
 
 BENCHES = {
     "adult": Bench(adult, (3, 1), repeats=20, others=4),
-    "own-network": Bench(partial(images, "mnist", None, **_OWN), repeats=5, others=5),
+    "own-mlp": Bench(partial(images, "mnist", None, **_MLP), repeats=5, others=5),
+    "own-cnn": Bench(partial(images, "mnist", None, **_CNN), repeats=5, others=5),
     "mnist-scattering": Bench(partial(images, "mnist", None, features="scattering")),
     "cifar10-scattering": Bench(partial(images, "cifar10", None, features="scattering")),
     "cifar10-backbone": Bench(

@@ -207,4 +207,4 @@ def test_a_search_of_curves_also_surveys_a_range_that_looks_hopeless():
     for trial in (search := CurveSearch(problem, 9)):
         search.tell(trial.ended(point(trial.settings)))
     costs = search.front.trials.epsilon
-    assert costs[8] > 0.3 > costs[7]
+    assert costs[8] > 0.1 > costs[7]

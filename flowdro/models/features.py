@@ -20,6 +20,9 @@ from flowdro.base.imports import optional
 class Scattering(nn.Module):
     """Wavelet scattering of depth 2 with 8 angles, normalised in 27 groups of channels.
 
+    Red, green and blue are nearly alike, and their differences would drown in the noise. So a
+    colour image is taken as its brightness and two differences, each normalised on its own.
+
     Example:
         >>> Scattering((1, 8, 8))(torch.rand(5, 1, 8, 8)).shape
         torch.Size([5, 81, 2, 2])
@@ -34,6 +37,9 @@ class Scattering(nn.Module):
         self.transform = frontend.ScatteringTorch2D(J=2, shape=tuple(shape[1:]))
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.shape[1] == 3:
+            red, green, blue = x.unbind(dim=1)
+            x = torch.stack([red + green + blue, red - blue, red - 2 * green + blue], dim=1)
         return F.group_norm(self.transform(x.contiguous()).flatten(1, 2), 27, eps=1e-10)
 
 

@@ -15,7 +15,7 @@ from flowdro.models.backends import in_float32
 from flowdro.models.features import feature_extractor
 
 # Raise this when the same name would give other features.
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 BATCH_SIZE = 64
 
 

@@ -1,0 +1,10 @@
+import torch
+
+from flowdro.models.features import feature_extractor
+
+
+def test_scattering_makes_as_much_of_faint_colours_as_of_strong_ones():
+    x = torch.rand(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    grey, features = x.mean(dim=1, keepdim=True), feature_extractor("scattering", (3, 8, 8))
+    torch.testing.assert_close(features(grey.lerp(x, 0.2)), features(x), atol=2e-3, rtol=0)
+    assert not features(grey.expand_as(x))[:, 81:].any()

@@ -70,6 +70,18 @@ def convolutional(activation: str, pooling: str) -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256, 10))
 
 
+class BagOfTokens(nn.Module):
+    """One for Adult, which reads a row as the set of its 14 tokens, as it would a short text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(124, 16, padding_idx=0), nn.Linear(16, 2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        tokens = (x * torch.arange(1, 124)).topk(14).values.long()
+        return self.head(self.embedding(tokens).mean(dim=1))
+
+
 def adult(folder: Path) -> Task:
     """From a CSV file. UCI's documentation lists the categories, so they are public."""
     train, test = read_adult()
@@ -84,7 +96,7 @@ def adult(folder: Path) -> Task:
     return flags, test, test["income"].to_numpy()
 
 
-def images(data: str, tested: int | None, folder: Path, **flags: Any) -> Task:
+def built_in(data: str, tested: int | None, folder: Path, **flags: Any) -> Task:
     splits = open_data(DataSource(data))
     test = drawn(splits.test, tested)
     x, y = test.batch(torch.arange(len(test)))
@@ -96,6 +108,7 @@ _MLP = {
     "space.custom": {"activation": ["Tanh", "ReLU", "Sigmoid"], "depth": [1, 2, 3]},
     "space.epochs": 16,
 }
+_TOKENS = {"model": f"{Path(__file__).resolve()}:BagOfTokens", "space.epochs": 4}
 _CNN = {
     "model": f"{Path(__file__).resolve()}:convolutional",
     "space.custom": {"activation": ["ReLU", "Tanh"], "pooling": ["Max", "Avg"]},
@@ -113,13 +126,14 @@ class Bench:
 
 BENCHES = {
     "adult": Bench(adult, (3, 1), repeats=20, others=4),
-    "own-mlp": Bench(partial(images, "mnist", None, **_MLP), repeats=5, others=5),
-    "own-cnn": Bench(partial(images, "mnist", None, **_CNN), repeats=5, others=5),
-    "mnist-scattering": Bench(partial(images, "mnist", None, features="scattering")),
-    "cifar10-scattering": Bench(partial(images, "cifar10", None, features="scattering")),
+    "own-mlp": Bench(partial(built_in, "mnist", None, **_MLP), repeats=5, others=5),
+    "own-cnn": Bench(partial(built_in, "mnist", None, **_CNN), repeats=5, others=5),
+    "own-tokens": Bench(partial(built_in, "adult", None, **_TOKENS), repeats=8, others=8),
+    "mnist-scattering": Bench(partial(built_in, "mnist", None, features="scattering")),
+    "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering")),
     "cifar10-backbone": Bench(
         partial(
-            images,
+            built_in,
             "cifar10",
             1000,
             features="timm:vit_small_patch14_dinov2.lvd142m@98",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import qmc
+from scipy.stats import qmc, triang
 
 from flowdro.base.errors import InputError
 from flowdro.jobs.pareto.config import ParetoConfig
@@ -49,7 +49,8 @@ def well_chosen(facts: PublicFacts, epsilon: float) -> Settings:
 
     Adam moves each weight by about its rate a step where the noise dominates, whatever the
     clipping norm. So rate·√steps·‖x‖ is the noise in a linear model's logits, which sets the rate.
-    The constants were fitted on validation rows of Adult and of MNIST's scattering features.
+    The constants were fitted on validation rows: a linear model's on Adult and on MNIST's
+    scattering features, and the others' on two small networks for MNIST.
     """
     if facts.front is not None:
         return _from_front(facts, epsilon)[0]
@@ -64,7 +65,7 @@ def well_chosen(facts: PublicFacts, epsilon: float) -> Settings:
     signal = (facts.rows * epsilon / 30_000) ** 0.4
     rate = (
         signal
-        * (0.1 if norm is None else 7.7 / norm ** (4 / 3))
+        * (0.17 if norm is None else 7.7 / norm ** (4 / 3))
         / (epochs * facts.rows / lot_size) ** 0.5
     )
     if optimizer == "sgd":
@@ -87,7 +88,11 @@ def listed(facts: PublicFacts, epsilon: float, seed: int) -> list[Settings]:
     rates = Real(middle["learning_rate"] / reach, middle["learning_rate"] * reach, log=True)
     axes = {"learning_rate": rates, **facts.axes}
     space = SearchSpace({name: axes[name] for name in axes if name not in ("epochs", "lot_size")})
-    drawn = space.settings(qmc.Sobol(len(space), seed=seed).random(LISTED))
+    points = qmc.Sobol(len(space), seed=seed).random(LISTED)
+    if "learning_rate" not in facts.axes:
+        # The rule's rate is usually close, so half of the candidates lie within a factor of 2.
+        points[:, 0] = triang.ppf(points[:, 0], 0.5)
+    drawn = space.settings(points)
     if "learning_rate" not in facts.axes:
         for each in drawn:
             fixed = {name: Categorical([each[name]]) for name in each if name != "learning_rate"}

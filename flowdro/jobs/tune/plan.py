@@ -88,7 +88,7 @@ def expected_error(
     The noise costs about 10·√parameters / (n·ε). Poor settings cost a `regret` more, which is
     small where a rule or a public front gives them. The best of K draws leaves 2 / (K + 1) of it.
     """
-    regret = 0.002 if facts.input_norm else 0.01 if facts.front else 0.08
+    regret = 0.002 if facts.input_norm else 0.01 if facts.front else 0.03
     if selection is not None:
         law, epsilon = selection.count_law(), selection.candidate_epsilon(delta)
         regret *= float(2 * law @ (1 / np.arange(2, len(law) + 2)))

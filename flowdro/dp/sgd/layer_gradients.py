@@ -39,10 +39,11 @@ def _stored(gradients: Tensor) -> SampleGradients:
 def _products(a: Tensor, delta: Tensor) -> SampleGradients:
     """Σₜ δₜ·aₜᵀ, for shapes (n, groups, positions, features).
 
-    Its squared norm is also ⟨a·aᵀ, δ·δᵀ⟩, which is the cheaper where positions are few.
+    Its squared norm is also ⟨a·aᵀ, δ·δᵀ⟩. That takes more products, since the sum is still to be
+    made, so it serves only where the gradients would take over twice the room of a and δ.
     """
     positions, inputs, outputs = *a.shape[2:], delta.shape[3]
-    if positions * (inputs + outputs) > inputs * outputs:
+    if 2 * positions * (inputs + outputs) > inputs * outputs:
         return _stored(delta.mT @ a)
 
     def weighted_sum(scale: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ from flowdro.dp.sgd.layer_gradients import RULES, Calls
 from flowdro.dp.sgd.losses import ClippedLoss
 
 # On a CPU, a piece of a lot has about so many activations: few enough to stay in the cache.
-_ACTIVATIONS = {"cpu": 1 << 20}
+_ACTIVATIONS = {"cpu": 1 << 21}
 _ACTIVATIONS_ELSEWHERE = 1 << 27
 
 # A layer's name, and how often it has been called before for this sample.

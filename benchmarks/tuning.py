@@ -5,7 +5,8 @@
 | way | is |
 | --- | --- |
 | `tune` | the command with its defaults |
-| `one run` | `--candidates 1` |
+| `one run` | `--candidates 1`, which takes the middle of each of the user's lists of choices |
+| `any choice` | one run with each combination of those choices, since a list's order is arbitrary |
 | `selection` | `--candidates 8` |
 | `composition` | exactly 8 such candidates, whose costs add, and the best by a noised score |
 
@@ -17,9 +18,10 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -130,7 +132,7 @@ BENCHES = {
     "own-cnn": Bench(partial(built_in, "mnist", None, **_CNN), repeats=5, others=5),
     "own-tokens": Bench(partial(built_in, "adult", None, **_TOKENS), repeats=8, others=8),
     "mnist-scattering": Bench(partial(built_in, "mnist", None, features="scattering")),
-    "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering")),
+    "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering"), (3,), 3),
     "cifar10-backbone": Bench(
         partial(
             built_in,
@@ -177,6 +179,14 @@ def measure(task: Task, way: str, epsilon: float, quick: bool) -> dict[str, floa
     }
 
 
+def each_choice(task: Task) -> Iterator[Task]:
+    """The task with its network's form fixed, in each way that the user has listed."""
+    flags, *test = task
+    if choices := flags.get("space.custom"):
+        for values in product(*choices.values()):
+            yield flags | {"space.custom": dict(zip(choices, values, strict=True))}, *test
+
+
 def main(bench: Bench, folder: Path, quick: bool) -> None:
     """Measure whatever `folder` lacks."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -191,6 +201,10 @@ def main(bench: Bench, folder: Path, quick: bool) -> None:
                 work = partial(measure, task, way, epsilon, quick)
                 found = kept(folder / f"{way}-{epsilon}-{repeat}.json", work)
                 rows.append({"ε": epsilon, "way": way} | found)
+        for index, chosen in enumerate(each_choice(task) if bench.others else ()):
+            work = partial(measure, chosen, "one run", epsilon, quick)
+            found = kept(folder / f"choice-{epsilon}-{index}.json", work)
+            rows.append({"ε": epsilon, "way": "any choice"} | found)
     table = (
         pd.DataFrame(rows)
         .groupby(["ε", "way"], sort=False)

@@ -1,7 +1,7 @@
 # A 784-1000-10 network on MNIST by DP-SGD, over ranges that suit two cores.
 data: mnist
 loss: cross-entropy
-budget: 12
+budget: 24
 space:
   epochs: {low: 1, high: 24, integer: true, log: true}
   lot_size: {low: 1000, high: 4000, integer: true, log: true}

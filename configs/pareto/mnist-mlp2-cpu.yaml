@@ -1,7 +1,7 @@
 # A 784-128-64-10 network on MNIST by DP-SGD, over ranges that suit two cores.
 data: mnist
 loss: cross-entropy
-budget: 32
+budget: 96
 space:
   epochs: {low: 1, high: 80, integer: true, log: true}
   lot_size: {low: 1000, high: 4000, integer: true, log: true}

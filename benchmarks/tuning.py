@@ -73,15 +73,16 @@ def convolutional(activation: str, pooling: str) -> nn.Module:
 
 
 class BagOfTokens(nn.Module):
-    """One for Adult, which reads a row as the set of its 14 tokens, as it would a short text."""
+    """One that reads a sample as it would a short text, whose words are its greatest features."""
 
-    def __init__(self) -> None:
+    def __init__(self, words: int, length: int, classes: int) -> None:
         super().__init__()
-        self.embedding, self.head = nn.Embedding(124, 16, padding_idx=0), nn.Linear(16, 2)
+        self.embedding = nn.Embedding(words + 1, 16, padding_idx=0)
+        self.length, self.head = length, nn.Linear(16, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        tokens = (x * torch.arange(1, 124)).topk(14).values.long()
-        return self.head(self.embedding(tokens).mean(dim=1))
+        values, words = x.flatten(1).topk(self.length)
+        return self.head(self.embedding((words + 1) * (values > 0)).mean(dim=1))
 
 
 def adult(folder: Path) -> Task:
@@ -111,6 +112,8 @@ _MLP = {
     "space.epochs": 16,
 }
 _TOKENS = {"model": f"{Path(__file__).resolve()}:BagOfTokens", "space.epochs": 4}
+_ROW_TOKENS = _TOKENS | {"model_args": {"words": 123, "length": 14, "classes": 2}}
+_PIXEL_TOKENS = _TOKENS | {"model_args": {"words": 784, "length": 100, "classes": 10}}
 _CNN = {
     "model": f"{Path(__file__).resolve()}:convolutional",
     "space.custom": {"activation": ["ReLU", "Tanh"], "pooling": ["Max", "Avg"]},
@@ -130,7 +133,8 @@ BENCHES = {
     "adult": Bench(adult, (3, 1), repeats=20, others=4),
     "own-mlp": Bench(partial(built_in, "mnist", None, **_MLP), repeats=5, others=5),
     "own-cnn": Bench(partial(built_in, "mnist", None, **_CNN), repeats=5, others=5),
-    "own-tokens": Bench(partial(built_in, "adult", None, **_TOKENS), repeats=8, others=8),
+    "own-tokens": Bench(partial(built_in, "adult", None, **_ROW_TOKENS), repeats=8, others=8),
+    "own-pixels": Bench(partial(built_in, "mnist", None, **_PIXEL_TOKENS), repeats=5, others=5),
     "mnist-scattering": Bench(partial(built_in, "mnist", None, features="scattering")),
     "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering"), (3,), 3),
     "cifar10-backbone": Bench(

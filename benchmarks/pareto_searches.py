@@ -37,7 +37,7 @@ _SMALL_MNIST = {
     "space.epochs": {"low": 1, "high": 32, "integer": True, "log": True},
     "space.lot_size": {"low": 64, "high": 2000, "log": True},
 }
-# Each task's preset and overrides. The search was designed on `adult-logreg` and `svt`.
+# Each task's preset and overrides. The search was designed on other seeds of these tasks.
 TASKS = {
     "adult-logreg": ("adult-logreg", _ONE_RUN),
     "adult-svm": ("adult-svm", _ONE_RUN),
@@ -120,7 +120,7 @@ if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--searches", nargs="+", choices=BUDGETS, default=list(BUDGETS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[20, 21, 22, 23, 24])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[30, 31, 32, 33, 34])
     parser.add_argument("--keep", type=Path, help="a folder for the scores")
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

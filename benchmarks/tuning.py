@@ -134,7 +134,7 @@ BENCHES = {
     "own-mlp": Bench(partial(built_in, "mnist", None, **_MLP), repeats=5, others=5),
     "own-cnn": Bench(partial(built_in, "mnist", None, **_CNN), repeats=5, others=5),
     "own-tokens": Bench(partial(built_in, "adult", None, **_ROW_TOKENS), repeats=8, others=8),
-    "own-pixels": Bench(partial(built_in, "mnist", None, **_PIXEL_TOKENS), repeats=5, others=5),
+    "own-pixels": Bench(partial(built_in, "mnist", None, **_PIXEL_TOKENS), repeats=15, others=5),
     "mnist-scattering": Bench(partial(built_in, "mnist", None, features="scattering")),
     "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering"), (3,), 3),
     "cifar10-backbone": Bench(

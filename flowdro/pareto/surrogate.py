@@ -29,12 +29,13 @@ KernelMaker = Callable[[int], Kernel]
 matern: KernelMaker = partial(get_covar_module_with_dim_scaled_prior, use_rbf_kernel=False)
 
 
-def trend_and_rest(features: int) -> Kernel:
-    """A curve in the last feature, plus a smaller function of them all.
+def trend_and_rest(features: int, last: int = 1) -> Kernel:
+    """A trend in so many of the `last` features, plus a smaller function of them all.
 
     Under one kernel, a strong trend makes every other feature look as if it hardly mattered.
     """
-    return _smooth([features - 1]) + _scaled(_smooth(range(features)), LogNormalPrior(-2.0, 1.5))
+    trend = _smooth(range(features - last, features))
+    return trend + _scaled(_smooth(range(features)), LogNormalPrior(-2.0, 1.5))
 
 
 def shared_by_group(feature: int) -> Kernel:

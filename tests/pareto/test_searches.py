@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -197,7 +198,7 @@ def test_exact_starts_at_the_least_epsilon_and_surveys_a_range_that_looks_hopele
     assert costs[8] > 0.1 > costs[7]
 
 
-def test_a_search_of_curves_also_surveys_a_range_that_looks_hopeless():
+def test_a_search_of_curves_surveys_the_end_of_the_front_though_it_looks_hopeless():
     def point(settings):
         cost = settings["epochs"] ** 0.5 / settings["noise"]
         return {"epsilon": cost, "error": 0.9 if cost > 0.1 else 0.6 - 4 * cost}
@@ -207,4 +208,27 @@ def test_a_search_of_curves_also_surveys_a_range_that_looks_hopeless():
     for trial in (search := CurveSearch(problem, 9)):
         search.tell(trial.ended(point(trial.settings)))
     costs = search.front.trials.epsilon
-    assert costs[8] > 0.1 > costs[7]
+    assert costs[7] < 0.1
+    assert 1.5 < costs[8] < 11
+
+
+def test_the_path_length_finds_a_ridge_across_many_axes():
+    def path(settings):
+        return settings["a"] * settings["b"] * settings["c"] * settings["epochs"]
+
+    def values(settings):
+        mistuned = np.log(path(settings) / 300) ** 2
+        cost = settings["epochs"] ** 0.5 / settings["noise"]
+        return {"epsilon": cost, "error": 0.9 - 0.8 * np.exp(-mistuned / 8) * cost / (0.2 + cost)}
+
+    def hypervolume(**known):
+        axes = {name: Real(0.01, 100, True) for name in "abc"}
+        space = SearchSpace(axes | {"noise": Real(1, 16, True), "epochs": Integer(1, 8, True)})
+        problem = SearchProblem(
+            space, privacy_and_error(), lambda s: values(s)["epsilon"], "epochs", **known
+        )
+        for trial in (search := CurveSearch(problem, 8)):
+            search.tell(trial.ended(values(trial.settings)))
+        return search.front.hypervolume(log=True)
+
+    assert hypervolume(path_length=path) > hypervolume() + 0.05

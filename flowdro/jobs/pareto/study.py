@@ -58,7 +58,7 @@ class Study:
         if config.max_seconds is not None:
             objectives.append(Objective("seconds", config.max_seconds, "log", floor=1e-4))
         space = SearchSpace({name: axis for name, axis in axes.items() if name not in self.fixed})
-        self.problem = SearchProblem(space, objectives, self._cost, self._length(space))
+        self.problem = SearchProblem(space, objectives, self._cost, self._length(space), self._path)
 
     def search(self, saved: Sequence[Trial] = ()) -> Search:
         """The config's search, told of the `saved` trials."""
@@ -158,6 +158,9 @@ class Study:
 
     def _cost(self, searched: Settings) -> float:
         return self.algorithm.cost(searched | self.fixed)
+
+    def _path(self, searched: Settings) -> float:
+        return self.algorithm.path_length(searched | self.fixed)
 
     def _summary(self, errors: Array) -> float:
         return summarise(errors, self.config.error.over_runs, self.config.error.over_inputs)

@@ -23,12 +23,14 @@ class SearchProblem:
         objectives: What to minimise.
         known: The first objective as a function of the settings, if it needs no trial, like ε.
         length: The axis along which each trial also gives a `curve`, if there is one.
+        path_length: How far such a trial can move its weights, in any unit.
     """
 
     space: SearchSpace
     objectives: Sequence[Objective]
     known: Callable[[Settings], float] | None = None
     length: str | None = None
+    path_length: Callable[[Settings], float] = lambda settings: 1.0
 
     def __post_init__(self) -> None:
         if len(self.objectives) < 2:

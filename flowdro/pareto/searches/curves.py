@@ -1,6 +1,7 @@
 """The default search where each trial gives a whole curve, as a training does epoch by epoch."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from gpytorch.kernels import Kernel
@@ -21,12 +22,17 @@ STEPS = 48
 ENOUGH = 0.95
 # Where on their axis the first trainings end.
 FIRST_LENGTH = 0.6
+# The quantile of the path length that each of them aims at. Less noise bears a longer path.
+FIRST_PATHS = (0.5, 0.5, 0.7, 0.9)
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
 class CurveSearch(ExactSearch):
     """Maximises E[HV(P ∪ {(ε(λ, e), f(λ, e)) for e ≤ E}) − HV(P)] over settings λ and length E.
+
+    At a given ε, the error depends above all on how far the weights can move: too short a path
+    learns nothing, and too long a one gathers noise. So the GP's trend is in those two.
 
     The points of one training share its noise. So the GP has a term that only they have in common,
     and a candidate's whole curve is taken to be better or worse than predicted, together.
@@ -45,7 +51,7 @@ class CurveSearch(ExactSearch):
         {'noise': 9.0, 'epochs': 9}
     """
 
-    initial = 4
+    initial = len(FIRST_PATHS)
 
     def explore(self, count: int, rng: np.random.Generator) -> Array:
         """The settings of least ε, and then some far apart whose curves end spread over ε."""
@@ -55,6 +61,9 @@ class CurveSearch(ExactSearch):
         low, high = self._span
         target = low + (high - low) * (1 + count % self.initial) / (self.initial + 0.5)
         points = points[np.argsort(np.abs(self._epsilon.estimate(points) - target))[:32]]
+        paths = self._paths(points)
+        wanted = np.quantile(paths, FIRST_PATHS[count % self.initial])
+        points = points[np.argsort(np.abs(paths - wanted))[:6]]
         tried = self._positions(self.trials("ok", "failed", "pending"))
         # Each is to be new along every axis, as in a Latin hypercube.
         gaps = np.abs(points[:, None] - tried).min(axis=1)
@@ -136,6 +145,14 @@ class CurveSearch(ExactSearch):
         gains = np.maximum(front[:, None] - curves, 0) @ _WEIGHTS
         return (gains * (passed > 0)).sum(axis=1)
 
+    def _neglected(self, costs: Array) -> tuple[float, float]:
+        """A curve covers the ε below its end, so the range above them all counts twice."""
+        low, high = self._span
+        gaps = np.diff(np.sort(np.append(costs.clip(low, high), self._span)))
+        if 2 * gaps[-1] >= gaps.max():
+            return high - gaps[-1] / 3, high
+        return super()._neglected(costs)
+
     def _cheapest(self) -> Array:
         """The point of least ε, in the middle of each axis on which ε does not depend."""
         point, least = self._epsilon.cheapest, self._epsilon.table.min()
@@ -160,7 +177,19 @@ class CurveSearch(ExactSearch):
         return moved
 
     def _grouped(self, points: Array, costs: Array, groups: Array) -> Array:
-        return np.column_stack([self._features(points, costs), groups])
+        """The GP's inputs: the settings, the path length, ε and the training."""
+        features, (mean, std) = self._features(points, costs), self._usual_paths
+        paths = 0.5 + (self._paths(points) - mean) / (5 * std or 1)
+        return np.column_stack([features[:, :-1], paths, features[:, -1], groups])
+
+    def _paths(self, points: Array) -> Array:
+        return np.log([*map(self.problem.path_length, self.space.settings(points))])
+
+    @cached_property
+    def _usual_paths(self) -> tuple[float, float]:
+        """The mean and standard deviation of the log path length over the space."""
+        paths = self._paths(np.random.default_rng(0).random((256, len(self.space))))
+        return paths.mean(), paths.std()
 
     @property
     def _axis(self) -> int:
@@ -174,4 +203,4 @@ class CurveSearch(ExactSearch):
 
 
 def _kernel(features: int) -> Kernel:
-    return trend_and_rest(features - 1) + shared_by_group(features - 1)
+    return trend_and_rest(features - 1, last=2) + shared_by_group(features - 1)

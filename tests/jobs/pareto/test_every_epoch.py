@@ -63,6 +63,9 @@ def test_sixteen_curves_come_close_to_the_true_front():
     def cost(settings):
         return settings["epochs"] ** 0.5 / settings["noise"]
 
+    def path(settings):
+        return settings["rate"] * settings["epochs"]
+
     def values(settings):
         mistuned = np.log(settings["rate"] * settings["epochs"] ** 0.5) ** 2
         error = 0.1 + 0.3 / (1 + 3 * cost(settings)) + 0.3 * (1 - np.exp(-mistuned / 4))
@@ -73,7 +76,7 @@ def test_sixteen_curves_come_close_to_the_true_front():
         "rate": Real(1e-3, 10, True),
         "epochs": Integer(1, 32, True),
     }
-    problem = SearchProblem(space := SearchSpace(axes), privacy_and_error(), cost, "epochs")
+    problem = SearchProblem(space := SearchSpace(axes), privacy_and_error(), cost, "epochs", path)
     search = search_class("exact", curves=True)(problem, 16)
     for trial in search:
         trial = trial.ended(values(trial.settings))

@@ -75,6 +75,10 @@ class TunedAlgorithm(ABC):
         """`errors` at each of these shorter `lengths` of the same runs, and then at their end."""
         return [self.errors(settings, replications, split, rng, checkpoint)]
 
+    def path_length(self, settings: Settings) -> float:
+        """How far a run with a `length` can move its weights, in any unit."""
+        return 1.0
+
     @abstractmethod
     def guarantee(self) -> str:
         """What the cost means here, in a phrase."""

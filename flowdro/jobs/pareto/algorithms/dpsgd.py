@@ -75,6 +75,13 @@ class DPSGDTraining(TunedAlgorithm):
             return accounting.renyi(self.mechanism(settings), self.order)
         return accounting.epsilon_bound(self.mechanism(settings), self.delta).epsilon
 
+    def path_length(self, settings: Settings) -> float:
+        # Adam's steps do not grow with the gradients.
+        step = settings["learning_rate"] * (
+            settings["clip"] if settings["optimizer"] == "sgd" else 1
+        )
+        return float(step * settings["epochs"] / settings["lot_size"])
+
     def fit(
         self,
         settings: Settings,

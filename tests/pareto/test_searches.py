@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import pytest
 import torch
 
@@ -212,23 +211,15 @@ def test_a_search_of_curves_surveys_the_end_of_the_front_though_it_looks_hopeles
     assert 1.5 < costs[8] < 11
 
 
-def test_the_path_length_finds_a_ridge_across_many_axes():
+@pytest.mark.parametrize("seed", range(3))
+def test_the_first_curves_take_longer_paths_where_there_is_less_noise(seed):
     def path(settings):
-        return settings["a"] * settings["b"] * settings["c"] * settings["epochs"]
+        return settings["rate"] * settings["clip"] * settings["epochs"]
 
-    def values(settings):
-        mistuned = np.log(path(settings) / 300) ** 2
-        cost = settings["epochs"] ** 0.5 / settings["noise"]
-        return {"epsilon": cost, "error": 0.9 - 0.8 * np.exp(-mistuned / 8) * cost / (0.2 + cost)}
-
-    def hypervolume(**known):
-        axes = {name: Real(0.01, 100, True) for name in "abc"}
-        space = SearchSpace(axes | {"noise": Real(1, 16, True), "epochs": Integer(1, 8, True)})
-        problem = SearchProblem(
-            space, privacy_and_error(), lambda s: values(s)["epsilon"], "epochs", **known
-        )
-        for trial in (search := CurveSearch(problem, 8)):
-            search.tell(trial.ended(values(trial.settings)))
-        return search.front.hypervolume(log=True)
-
-    assert hypervolume(path_length=path) > hypervolume() + 0.05
+    axes = {name: Real(0.01, 100, log=True) for name in ("rate", "clip", "noise")}
+    space = SearchSpace(axes | {"epochs": Integer(1, 8, log=True)})
+    problem = SearchProblem(space, privacy_and_error(), privacy, "epochs", path)
+    search = CurveSearch(problem, 4, seed)
+    _, noisy, _, quiet = (search.ask().settings for _ in range(4))
+    assert privacy(quiet) > privacy(noisy)
+    assert path(quiet) > 5 * path(noisy)

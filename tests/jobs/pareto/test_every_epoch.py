@@ -29,6 +29,15 @@ def test_an_earlier_epoch_is_the_trial_that_ends_there(patients):
     assert long.points[0].values["error"] > long.values["error"]
 
 
+@pytest.mark.parametrize(("optimizer", "ratio"), [("sgd", 2 * 3 * 5 / 7), ("adam", 2 * 3 / 7)])
+def test_the_path_grows_with_the_steps_and_their_size(patients, optimizer, ratio):
+    flags = {"data": str(patients / "patients.csv"), "label": "ill", "space.optimizer": optimizer}
+    path = Study(build_config(ParetoConfig, {}, flags)).problem.path_length
+    names = "epochs", "learning_rate", "clip", "lot_size"
+    longer = dict(zip(names, (2, 3, 5, 7), strict=True))
+    assert path(longer) == pytest.approx(ratio * path(dict.fromkeys(names, 1)))
+
+
 def test_a_search_reports_and_releases_earlier_epochs(cli, patients, read_run, tmp_path):
     flags = [f"--space.{name}={value}" for name, value in SPACE.items()]
     flags += ["--data", patients / "patients.csv", "--label", "ill", "--budget", 5]

@@ -149,7 +149,7 @@ def test_presets_pass_their_checks(name):
     config = build_config(ParetoConfig, read_config("pareto", name))
     config.check()
     noise = config.space.axes()["noise" if name == "svt" else "noise_multiplier"]
-    assert noise.low == (0.5 if name.endswith("-cpu") else 0.1)
+    assert noise.low == (1 if name.endswith("-cpu") else 0.1)
 
 
 def test_the_adult_preset_accounts_as_dpareto_does(real_data):

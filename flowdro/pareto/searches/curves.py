@@ -147,8 +147,7 @@ class CurveSearch(ExactSearch):
 
     def _neglected(self, costs: Array) -> tuple[float, float]:
         """A curve covers the ε below its end, so the range above them all counts twice."""
-        low, high = self._span
-        gaps = np.diff(np.sort(np.append(costs.clip(low, high), self._span)))
+        gaps, high = np.diff(self._edges(costs)), self._span[1]
         if 2 * gaps[-1] >= gaps.max():
             return high - gaps[-1] / 3, high
         return super()._neglected(costs)

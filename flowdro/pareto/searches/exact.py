@@ -116,10 +116,14 @@ class ExactSearch(BayesianSearch):
 
     def _neglected(self, costs: Array) -> tuple[float, float]:
         """The middle half of the widest range of ε that holds none of these trials."""
-        edges = np.sort(np.append(costs.clip(*self._span), self._span))
+        edges = self._edges(costs)
         widest = np.diff(edges).argmax()
         start, quarter = edges[widest], np.diff(edges)[widest] / 4
         return start + quarter, start + 3 * quarter
+
+    def _edges(self, costs: Array) -> Array:
+        """The ends of the ranges into which these trials divide the span of ε."""
+        return np.sort(np.append(costs.clip(*self._span), self._span))
 
     def _features(self, points: Array, costs: Array) -> Array:
         low, high = self._span

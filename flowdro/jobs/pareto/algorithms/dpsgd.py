@@ -77,10 +77,8 @@ class DPSGDTraining(TunedAlgorithm):
 
     def path_length(self, settings: Settings) -> float:
         # Adam's steps do not grow with the gradients.
-        step = settings["learning_rate"] * (
-            settings["clip"] if settings["optimizer"] == "sgd" else 1
-        )
-        return float(step * settings["epochs"] / settings["lot_size"])
+        norm = settings["clip"] if settings["optimizer"] == "sgd" else 1
+        return float(settings["learning_rate"] * norm * settings["epochs"] / settings["lot_size"])
 
     def fit(
         self,

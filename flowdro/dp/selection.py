@@ -6,7 +6,8 @@ negative binomial law of shape η and parameter γ, the best one is Rényi priva
     ε(α) = ρ·α + (1 + η)·min over β of ((β − 1)·ρ + log(1/γ) / β) + log E[K] / (α − 1).
 
 That holds only if the candidates are drawn independently from a public distribution, and if
-neither K nor any other candidate is published.
+neither K nor any other candidate is published. The best may then train on: the divergence of that
+final training adds to ε(α), at the greatest that it has for any candidate.
 
 References:
     Papernot and Steinke (2022), Hyperparameter Tuning with Renyi Differential Privacy.
@@ -18,8 +19,9 @@ Example:
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import dp_accounting as dp
@@ -63,17 +65,20 @@ class Selection:
             middle = (low + high) / 2
             low, high = (middle, high) if at(middle).epsilon(delta) <= epsilon else (low, middle)
         # A sampled Gaussian's curve soars at high orders, so none is kept that the bound can spare.
-        _, best = (found := at(low))._accountant().get_epsilon_and_optimal_order(delta)
+        found = at(low)
         kept = (
             replace(found, orders=[a for a in found.orders if a <= top]) for top in found.orders
         )
-        return next(
-            s for s in kept if s.orders[-1] >= best and s.epsilon(delta) <= found.epsilon(delta)
-        )
+        return next(each for each in kept if each.epsilon(delta) <= found.epsilon(delta))
 
-    def epsilon(self, delta: float) -> float:
-        """ε of the best candidate, with all the tuning that found it."""
-        return float(self._accountant().get_epsilon(delta))
+    def epsilon(self, delta: float, finals: Collection[SampledGaussian] = ()) -> float:
+        """ε of the best candidate with all the tuning, and then any one of the `finals`."""
+        return min(self.epsilon_at(order, delta, finals) for order in self.orders)
+
+    def epsilon_at(self, order: float, delta: float, finals: Collection[SampledGaussian]) -> float:
+        """The bound on that ε which one of the orders proves."""
+        final = max((renyi(run, order) for run in finals), default=0.0)
+        return float(dp.rdp.compute_epsilon([order], [self._curve[order] + final], delta)[0])
 
     def candidate_epsilon(self, delta: float) -> float:
         """ε of one candidate alone."""
@@ -103,6 +108,9 @@ class Selection:
         law = self.count_law()
         return 1 + int(rng.choice(len(law), p=law))
 
-    def _accountant(self) -> dp.rdp.RdpAccountant:
+    @cached_property
+    def _curve(self) -> dict[float, float]:
+        """ε(α) at each order."""
         event = dp.dp_event.RepeatAndSelectDpEvent(dp.ZCDpEvent(self.rho), self.mean, self.shape)
-        return dp.rdp.RdpAccountant(self.orders).compose(event)
+        curve = dp.rdp.RdpAccountant(self.orders).compose(event).rdp
+        return dict(zip(self.orders, curve, strict=True))

@@ -1,6 +1,7 @@
 """The privacy statement: one page from which an auditor can recompute the guarantee."""
 
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 from flowdro.base.rounding import rounded_up
@@ -16,20 +17,22 @@ _RUN = {
     "poisson": "dp.PoissonSampledDpEvent(lot_size / n, dp.GaussianDpEvent(noise))",
     "fixed": "dp.SampledWithoutReplacementDpEvent(n, lot_size, dp.GaussianDpEvent(noise))",
 }
+_run_of = itemgetter("lot_size", "steps", "noise_multiplier")
 
 
 def statement(privacy: Mapping[str, Any]) -> str:
     """The page, in Markdown, from the contents of privacy.json. No text of the user's is in it."""
-    in_total = " for one training and RDP for the total" * ("selection" in privacy["tuning"])
+    in_total = " for that training and RDP for the total" * ("selection" in privacy["tuning"])
+    start = ", from the weights of the best candidate" * bool(privacy["tuning"].get("finals"))
     facts = {
         "unit of privacy": f"one row, of {privacy['n']:,}",
         "neighbouring data sets": privacy["neighbours"],
         "sampling": _SAMPLING[privacy["sampling"]].format(**privacy),
         "training": f"{privacy['steps']:,} steps with noise multiplier "
-        f"{privacy['noise_multiplier']:.6g}",
+        f"{privacy['noise_multiplier']:.6g}{start}",
         "accountant": f"{privacy['accountant']}{in_total}, by {privacy['accountant_version']}",
         "δ": f"{privacy['delta']:g}",
-        "ε of one training": rounded_up(privacy["epsilon"]),
+        "ε of that training alone": rounded_up(privacy["epsilon"]),
         **dict(_costs(privacy)),
         **{f"SHA-256 of {name}": f"`{value}`" for name, value in privacy["sha256"].items()},
     }
@@ -96,29 +99,38 @@ def _costs(privacy: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _code(privacy: Mapping[str, Any]) -> Iterator[str]:
-    yield "import dp_accounting as dp\n"
+    yield "import dp_accounting as dp" + "\nimport numpy as np" * ("selection" in privacy["tuning"])
+    yield ""
     yield f"def run(lot_size, steps, noise, n={privacy['n']}):"
     yield f"    return dp.SelfComposedDpEvent({_RUN[privacy['sampling']]}, steps)\n"
-    names = ("lot_size", "steps", "noise_multiplier")
-    if selection := privacy["tuning"].get("selection"):
-        runs = {tuple(run[name] for name in names) for run in privacy["tuning"]["candidates"]}
-        noise = selection["score_noise"]
-        yield f"orders = {selection['orders']}"
-        yield f"runs = [{', '.join(f'run{run}' for run in sorted(runs))}]"
-        yield f"score = {'dp.NoOpDpEvent()' if noise is None else f'dp.GaussianDpEvent({noise})'}"
-        yield "curves = [dp.rdp.RdpAccountant(orders).compose(r).compose(score).rdp for r in runs]"
-        yield "candidate = dp.ZCDpEvent(max((curve / orders).max() for curve in curves))"
-        law = f"{selection['mean']}, {selection['shape']}"
-        yield f"event = dp.dp_event.RepeatAndSelectDpEvent(candidate, {law})"
-        accountant = "dp.rdp.RdpAccountant(orders)"
+    if "selection" in privacy["tuning"]:
+        yield from _selection_code(privacy["tuning"])
+        yield f"epsilon, _ = dp.rdp.compute_epsilon(orders, tuning + final, {privacy['delta']})"
     else:
-        yield f"event = run{tuple(privacy[name] for name in names)}"
-        run = SampledGaussian(*(privacy[name] for name in ("n", *names, "sampling")))
+        yield f"event = run{_run_of(privacy)}"
+        run = SampledGaussian(privacy["n"], *_run_of(privacy), privacy["sampling"])
         accountant = (
             f"dp.rdp.RdpAccountant(None, dp.NeighboringRelation.{run.scheme.relation.name})"
         )
         if privacy["accountant"] == "PLD":
             interval = pld_interval(composed({run: 1}, privacy["delta"]))
             accountant = f"dp.pld.PLDAccountant(value_discretization_interval={interval})"
-    yield f"epsilon = {accountant}.compose(event).get_epsilon({privacy['delta']})"
+        yield f"epsilon = {accountant}.compose(event).get_epsilon({privacy['delta']})"
     yield "print(epsilon)"
+
+
+def _selection_code(tuning: Mapping[str, Any]) -> Iterator[str]:
+    """Code for two Rényi curves: that of the `tuning`, and that of the `final` training."""
+    selection = tuning["selection"]
+    noise, law = selection["score_noise"], f"{selection['mean']}, {selection['shape']}"
+    yield "def greatest(events):"
+    yield "    curves = [dp.rdp.RdpAccountant(orders).compose(e).rdp for e in events]"
+    yield "    return np.max(curves, axis=0, initial=0)\n"
+    yield f"orders = {selection['orders']}"
+    for name in ("candidates", "finals"):
+        runs = sorted({*map(_run_of, tuning[name])})
+        yield f"{name} = [{', '.join(f'run{run}' for run in runs)}]"
+    yield f"score = {'dp.NoOpDpEvent()' if noise is None else f'dp.GaussianDpEvent({noise})'}"
+    yield "candidate = dp.ZCDpEvent(max((greatest(candidates) + greatest([score])) / orders))"
+    yield f"tuning = greatest([dp.dp_event.RepeatAndSelectDpEvent(candidate, {law})])"
+    yield "final = greatest(finals)"

@@ -5,13 +5,14 @@ None of them prints, logs or times anything, since that could tell the number of
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from flowdro import storage
 from flowdro.api.private import Guarantee
@@ -32,6 +33,7 @@ from flowdro.jobs.tune.candidates import PublicFacts, well_chosen
 from flowdro.jobs.tune.config import TuneConfig
 from flowdro.jobs.tune.plan import Plan, make_plan
 from flowdro.pareto.axes import corners
+from flowdro.pareto.space import Settings
 from flowdro.training.devices import choose_device
 
 PLAN = "checkpoints/plan.json"
@@ -63,60 +65,43 @@ def plan(config: TuneConfig) -> Plan:
 
 def train_candidates(config: TuneConfig, worker: int = 0, workers: int = 1) -> None:
     """Train and score this worker's share of the candidates that are not finished."""
-    folder = config.private_folder
+    folder, training = config.private_folder, _training(config)
     chosen = Plan.load(folder / PLAN)
-    training = training_on(config, _data(config, TrainingData.read(config)), config.privacy.delta)
+
+    def score(network: nn.Module) -> float:
+        if chosen.selection is None:
+            return 0.0
+        if chosen.selection.score_noise is None:
+            return error_rate(*outputs(network, training.val))
+        noise = np.random.default_rng().normal(0, chosen.selection.score_noise)
+        return error_rate(*outputs(network, training.train)) + noise / len(training.train)
+
     for index in range(worker, len(chosen.draws), workers):
-        if (path := _candidate(folder, index)).exists():
-            continue
-        rng, settings = np.random.default_rng(), chosen.candidates[chosen.draws[index]]
-        with TrialCheckpoint(path.with_suffix(""), secret=True) as checkpoint:
-            try:
-                (network,) = training.fit(settings, 1, rng, checkpoint)
-            except RunError:  # It has diverged, which its noisy weights show.
-                storage.TUNING.write_tensors(path, {}, {"error": None})
-                continue
-        error = 0.0
-        if (selection := chosen.selection) and selection.score_noise is None:
-            error = error_rate(*outputs(network, training.val))
-        elif selection and selection.score_noise:
-            noise = rng.normal(0, selection.score_noise) / len(training.train)
-            error = error_rate(*outputs(network, training.train)) + noise
-        storage.TUNING.write_tensors(path, network.state_dict(), {"error": error})
-        shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+        _train_once(
+            _outcome(folder, index), training, chosen.candidates[chosen.draws[index]], score
+        )
 
 
 def release_best(config: TuneConfig) -> None:
-    """Write the candidate with the least score to the config's destination."""
-    folder, errors = config.private_folder, []
+    """Train on from the candidate with the least score, and write it to the destination."""
+    folder = config.private_folder
     chosen = Plan.load(folder / PLAN)
-    for index in range(len(chosen.draws)):
-        if not (path := _candidate(folder, index)).exists():
-            raise RunError(
-                f"a worker ended before its work was done; see {folder / 'logs'}. The same "
-                "command goes on from there."
-            )
-        error = storage.TUNING.read_tensors(path)[1]["error"]
-        errors.append(math.inf if error is None else error)
-    if errors[best := int(np.argmin(errors))] == math.inf:
-        raise RunError(
-            "DP-SGD ended with weights that are not finite. Check the loss for NaN or infinity, "
-            "or lower --space.learning_rate, and run again with --overwrite."
-        )
-    training, settings = _outline(config), chosen.candidates[chosen.draws[best]]
+    best, error, weights = _best([_outcome(folder, index) for index in range(len(chosen.draws))])
+    settings = (chosen.finals or chosen.candidates)[chosen.draws[best]]
+    training = _training(config) if chosen.finals else _outline(config)
+    if chosen.finals:
+        _train_once(final := _outcome(folder, "final"), training, settings, lambda _: 0.0, weights)
+        *_, weights = _best([final])
     network = training.network(settings)
-    network.load_state_dict(storage.TUNING.read_tensors(_candidate(folder, best))[0])
+    network.load_state_dict(weights)
 
     privacy = asdict(Guarantee.of(training.mechanism(settings), training.delta))
     total, tuning = privacy["epsilon"], dict[str, Any]()
     if chosen.selection is not None:
-        total = chosen.selection.epsilon(training.delta)
-        listed = [s | {"steps": training.mechanism(s).steps} for s in chosen.candidates]
-        tuning = {
-            "selection": asdict(chosen.selection),
-            "error": errors[best],
-            "candidates": listed,
-        }
+        total = chosen.selection.epsilon(training.delta, {*map(training.mechanism, chosen.finals)})
+        tuning = {"selection": asdict(chosen.selection), "error": error}
+        for name, listed in (("candidates", chosen.candidates), ("finals", chosen.finals)):
+            tuning[name] = [each | {"steps": training.mechanism(each).steps} for each in listed]
     privacy |= {
         "total_epsilon": total,
         "settings": settings,
@@ -127,8 +112,51 @@ def release_best(config: TuneConfig) -> None:
     write_release(config.destination, config, network, arguments, training.preprocessing, privacy)
 
 
-def _candidate(folder: Path, index: int) -> Path:
-    return folder / "outcomes" / f"candidate-{index}.safetensors"
+def _train_once(
+    path: Path,
+    training: DPSGDTraining,
+    settings: Settings,
+    score: Callable[[nn.Module], float],
+    start: storage.Tensors | None = None,
+) -> None:
+    """Store the weights and their score at `path`, unless an earlier attempt has done so."""
+    if path.exists():
+        return
+    with TrialCheckpoint(path.with_suffix(""), secret=True) as checkpoint:
+        try:
+            (network,) = training.fit(settings, 1, np.random.default_rng(), checkpoint, start=start)
+        except RunError:  # It has diverged, which its noisy weights show.
+            storage.TUNING.write_tensors(path, {}, {"error": None})
+            return
+    storage.TUNING.write_tensors(path, network.state_dict(), {"error": score(network)})
+    shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+
+
+def _best(outcomes: list[Path]) -> tuple[int, float, storage.Tensors]:
+    """The index, the score and the weights of the outcome with the least score."""
+    errors = []
+    for path in outcomes:
+        if not path.exists():
+            raise RunError(
+                f"a worker ended before its work was done; see {path.parents[1] / 'logs'}. The "
+                "same command goes on from there."
+            )
+        error = storage.TUNING.read_tensors(path)[1]["error"]
+        errors.append(math.inf if error is None else error)
+    if errors[best := int(np.argmin(errors))] == math.inf:
+        raise RunError(
+            "DP-SGD ended with weights that are not finite. Check the loss for NaN or infinity, "
+            "or lower --space.learning_rate, and run again with --overwrite."
+        )
+    return best, errors[best], storage.TUNING.read_tensors(outcomes[best])[0]
+
+
+def _outcome(folder: Path, name: int | str) -> Path:
+    return folder / "outcomes" / f"candidate-{name}.safetensors"
+
+
+def _training(config: TuneConfig) -> DPSGDTraining:
+    return training_on(config, _data(config, TrainingData.read(config)), config.privacy.delta)
 
 
 def _data(config: TuneConfig, data: TrainingData) -> TrainingData:

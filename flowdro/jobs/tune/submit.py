@@ -96,6 +96,9 @@ def _submit(
     config: TuneConfig, run: RunFolder, manifest: JobManifest, scheduler: Scheduler
 ) -> None:
     """Queue the workers, and on SLURM a job that concludes. Here, wait for them."""
+    from flowdro.jobs.tune.plan import Plan
+    from flowdro.jobs.tune.run import PLAN
+
     front = config.front and str(RunFolder.open(config.front).path.resolve())
     task = replace(
         placed(config, manifest.cluster), out=str(config.destination.resolve()), front=front
@@ -107,8 +110,10 @@ def _submit(
             jobs = scheduler.submit(work, "single")
             manifest.tasks = {f"worker-{k}": ManifestEntry(".", job) for k, job in enumerate(jobs)}
             if scheduler.detached:
+                if not (trains := bool(Plan.load(run.path / PLAN).finals)):
+                    task = replace(task, trainer=replace(task.trainer, accelerator="cpu"))
                 last = partial(_conclude_on_node, task, run.record["identity"])
-                (job,) = scheduler.submit([last], "light", jobs)
+                (job,) = scheduler.submit([last], "single" if trains else "light", jobs)
                 manifest.tasks["release"] = ManifestEntry(".", job)
         if not scheduler.detached:
             scheduler.wait(ProgressListener())
@@ -123,7 +128,7 @@ def _work(config: TuneConfig, identity: dict[str, Any], worker: int) -> None:
 
 def _conclude_on_node(config: TuneConfig, identity: dict[str, Any]) -> None:
     check_unchanged(config, identity)
-    _conclude(replace(config, trainer=replace(config.trainer, accelerator="cpu")))
+    _conclude(config)
     # Until its process ends, a job still writes to its logs there.
     atexit.register(shutil.rmtree, config.private_folder, ignore_errors=True)
 
@@ -146,12 +151,13 @@ def _summary(config: TuneConfig) -> Summary:
     tuning, rows = privacy["tuning"], counted(privacy["n"], "row")
     how = "It is one run, with settings that follow from public facts."
     if selection := tuning.get("selection"):
-        scored = "the public rows" if config.val_data else "its training rows, with noise"
+        scored = "the public rows" if config.val_data else "the training rows, with noise,"
         how = (
-            f"It is the best of a secret number of candidates ({selection['mean']:g} on average), "
-            f"each with ε ≈ {privacy['epsilon']:.3g}. Its error on {scored} is "
-            f"{tuning['error']:.3f}, which is optimistic."
+            f"It comes from the best of a secret number of candidates ({selection['mean']:g} on "
+            f"average), whose error on {scored} was {tuning['error']:.3f}."
         )
+        if tuning["finals"]:
+            how += f" That one trained on with less noise, at ε = {rounded_up(privacy['epsilon'])}."
     return Summary(
         f"Trained a model on {rows} at a total ε of {rounded_up(privacy['total_epsilon'])} "
         f"(δ = {privacy['delta']:g}). {how}",

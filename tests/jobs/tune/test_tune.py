@@ -1,16 +1,22 @@
 import json
 import re
 import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from safetensors.numpy import load_file
+from torch.nn.utils import parameters_to_vector
 
 import flowdro
+from flowdro import storage
 from flowdro.base import stopping
+from flowdro.dp.sgd import dpsgd
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
+from flowdro.jobs.tune import run
 from flowdro.jobs.tune.candidates import PublicFacts
 from flowdro.jobs.tune.plan import Plan, make_plan
 
@@ -52,11 +58,11 @@ def test_a_restart_keeps_the_count_and_the_finished_candidates(
 ):
     fit, runs = DPSGDTraining.fit, []
 
-    def stopping_at_the_third(self, settings, *rest):
+    def stopping_at_the_third(self, settings, *rest, start):
         runs.append(settings)
         if len(runs) == 3:
             raise stopping.Stopped
-        return fit(self, settings, *rest)
+        return fit(self, settings, *rest, start=start)
 
     monkeypatch.setattr(DPSGDTraining, "fit", stopping_at_the_third)
     command = [*tuning, "--candidates", 3]
@@ -66,14 +72,53 @@ def test_a_restart_keeps_the_count_and_the_finished_candidates(
     assert "holds another run" in cli(*command, "--epsilon", 9, "--out", "model").err
     monkeypatch.setattr(Plan, "drawn", None)
     privacy, _ = tuned(cli, *command, "--overwrite")
-    assert runs[:2] + runs[3:] == [plan.candidates[index] for index in plan.draws]
-    assert privacy["settings"] in runs
+    assert runs[:2] + runs[3:-1] == [plan.candidates[index] for index in plan.draws]
+    assert privacy["settings"] == runs[-1] in [plan.finals[index] for index in plan.draws]
+
+
+def test_the_best_candidate_trains_on_once_and_that_is_released(
+    cli, tuning, five_draws, monkeypatch
+):
+    train, write, runs = dpsgd.train, run.write_release, []
+
+    def recorded(models, data, mechanism, **options):
+        before = parameters_to_vector(models[0].parameters()).tolist()
+        train(models, data, mechanism, **options)
+        runs.append((before, parameters_to_vector(models[0].parameters()).tolist(), mechanism))
+
+    def stop(*arguments):
+        raise stopping.Stopped
+
+    monkeypatch.setattr(dpsgd, "train", recorded)
+    monkeypatch.setattr(run, "write_release", stop)
+    assert cli(*tuning, "--candidates", 3, "--out", "model").status == 143
+    outcomes = sorted(Path("model.private/outcomes").glob("candidate-?.safetensors"))
+    best = np.argmin([storage.TUNING.read_tensors(path)[1]["error"] for path in outcomes])
+    monkeypatch.setattr(run, "write_release", write)
+    privacy, _ = tuned(cli, *tuning, "--candidates", 3)
+    *candidates, (start, end, final) = runs
+    assert (len(candidates), start) == (5, candidates[best][1])
+    assert privacy["noise_multiplier"] == final.noise_multiplier
+    assert final.noise_multiplier < candidates[best][2].noise_multiplier
+    released = load_file("model/weights.safetensors").values()
+    assert sorted(np.concatenate([each.ravel() for each in released])) == sorted(end)
+
+
+def test_a_plan_of_version_1_ends_with_its_best_candidate(cli, tuning, recomputed, monkeypatch):
+    def save(plan, path):
+        stored = {key: value for key, value in asdict(plan).items() if key != "finals"}
+        replace(storage.TUNING, version=1).write_json(path, stored)
+
+    monkeypatch.setattr(Plan, "save", save)
+    privacy, _ = tuned(cli, *tuning, "--candidates", 3)
+    assert privacy["settings"] | {"steps": privacy["steps"]} in privacy["tuning"]["candidates"]
+    assert recomputed(Path("model")) == pytest.approx(privacy["total_epsilon"], rel=1e-6)
 
 
 def test_the_best_score_wins_and_neighbours_differ_only_in_what_is_noised(
     cli, tuning, patients, read_wandb, monkeypatch
 ):
-    monkeypatch.setattr(Plan, "drawn", lambda listed, law: Plan(listed, law, [0, 1, 0]))
+    monkeypatch.setattr(Plan, "drawn", lambda *public: Plan(*public, [0, 1, 0]))
     table = pd.read_csv(patients / "patients.csv")
     table.loc[0] = [None, "a secret", "yes"]
     table.to_csv("other.csv", index=False)

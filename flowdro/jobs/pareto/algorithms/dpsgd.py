@@ -87,10 +87,14 @@ class DPSGDTraining(TunedAlgorithm):
         rng: Generator,
         checkpoint: TrialCheckpoint = UNSAVED,
         after_epochs: Mapping[int, Callable[[list[nn.Module]], object]] = {},
+        start: Mapping[str, torch.Tensor] | None = None,
     ) -> list[nn.Module]:
-        """Networks trained independently with these settings."""
+        """Networks trained independently with these settings, afresh or from a state dict."""
         with seeded(int(rng.integers(1 << 63)), self.device):
             models = [self.network(settings) for _ in range(replications)]
+            if start is not None:
+                for model in models:
+                    model.load_state_dict(start)
             folder = checkpoint.folder
             after_steps = {
                 self.mechanism(settings | {"epochs": epochs}).steps: partial(observe, models)

@@ -6,7 +6,7 @@ from functools import cache
 from flowdro.datamodules.adapters.user_module import prepare_datamodule, read_datamodule
 from flowdro.datamodules.core.duplicates import duplicate_notes
 from flowdro.datamodules.core.options import DataSource
-from flowdro.datamodules.core.partition import capped
+from flowdro.datamodules.core.partition import capped, joined
 from flowdro.datamodules.core.ranges import PIXELS, Range
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.core.splits import SplitDataModule, Splits
@@ -25,6 +25,8 @@ def open_data(source: DataSource) -> Splits:
         Range(*PIXELS).check(source.bounds, source.data)
         splits = _built_in(source).read()
         splits = replace(splits, schema=replace(splits.schema, bounds=source.bounds or PIXELS))
+        if source.protected:
+            splits = replace(splits, train=joined(splits.train, splits.val))
     else:
         splits = read_datamodule(source)
     parts = (splits.train, splits.val, splits.test)

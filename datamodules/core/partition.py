@@ -23,6 +23,12 @@ def hold_out(x: Tensor, y: Tensor, count: int) -> tuple[TensorSamples, TensorSam
     return TensorSamples(x[rest], y[rest]), TensorSamples(x[held], y[held])
 
 
+def joined(*parts: Samples) -> TensorSamples:
+    """The samples of all parts, in memory."""
+    x, y = zip(*(part.stored(torch.arange(len(part))) for part in parts), strict=True)
+    return TensorSamples(torch.cat(x), torch.cat(y))
+
+
 def capped(samples: Samples, source: DataSource) -> Samples:
     """At most `source.max_samples` of the samples, drawn at random."""
     if source.max_samples is None or len(samples) <= source.max_samples:

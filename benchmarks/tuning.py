@@ -6,9 +6,10 @@
 | --- | --- |
 | `tune` | the command with its defaults |
 | `one run` | `--candidates 1`, which takes the middle of each of the user's lists of choices |
+| `twice as long` | the same with twice the epochs, which is what the best candidate gets in all |
 | `any choice` | one run with each combination of those choices, since a list's order is arbitrary |
-| `selection` | `--candidates 8` |
-| `composition` | exactly 8 such candidates, whose costs add, and the best by a noised score |
+| `selection` | `--candidates 8`, or what `tune` does where it selects |
+| `composition` | exactly 8 such candidates, whose costs add; the best trains on as it does there |
 
 Each repeat has secret noise of its own. `adult` needs UCI's adult.data.gz and adult.test.gz in the
 folder `adult` of the data directory.
@@ -20,7 +21,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ from flowdro.jobs.tune.config import TuneConfig
 from flowdro.jobs.tune.submit import tune
 from flowdro.settings.parsing import build_config
 
-CANDIDATES = 8
+COUNTS = {"tune": None, "one run": 1, "twice as long": 1, "selection": 8, "composition": 8}
 RANGES = {
     "age": (17, 90),
     "fnlwgt": (0, 1_500_000),
@@ -70,6 +71,13 @@ def convolutional(activation: str, pooling: str) -> nn.Module:
     act, pool = getattr(nn, activation), getattr(nn, f"{pooling}Pool2d")
     layers = [nn.Conv2d(1, 8, 6, 2), act(), pool(2), nn.Conv2d(8, 16, 3), act()]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256, 10))
+
+
+def for_colour(activation: str, normalised: bool) -> nn.Module:
+    """One for CIFAR-10."""
+    layers = [nn.Conv2d(3, 16, 4, 4), *[nn.GroupNorm(4, 16)] * normalised]
+    layers += [getattr(nn, activation)(), nn.AvgPool2d(2), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(256, 10))
 
 
 class BagOfTokens(nn.Module):
@@ -119,6 +127,11 @@ _CNN = {
     "space.custom": {"activation": ["ReLU", "Tanh"], "pooling": ["Max", "Avg"]},
     "space.epochs": 3,
 }
+_COLOUR = {
+    "model": f"{Path(__file__).resolve()}:for_colour",
+    "space.custom": {"activation": ["ReLU", "Tanh"], "normalised": [False, True]},
+    "space.epochs": 4,
+}
 
 
 @dataclass(frozen=True)
@@ -134,7 +147,8 @@ BENCHES = {
     "own-mlp": Bench(partial(built_in, "mnist", None, **_MLP), repeats=5, others=5),
     "own-cnn": Bench(partial(built_in, "mnist", None, **_CNN), repeats=5, others=5),
     "own-tokens": Bench(partial(built_in, "adult", None, **_ROW_TOKENS), repeats=8, others=8),
-    "own-pixels": Bench(partial(built_in, "mnist", None, **_PIXEL_TOKENS), repeats=15, others=5),
+    "own-pixels": Bench(partial(built_in, "mnist", None, **_PIXEL_TOKENS), repeats=8, others=8),
+    "own-colour": Bench(partial(built_in, "cifar10", None, **_COLOUR), repeats=8, others=8),
     "mnist-scattering": Bench(partial(built_in, "mnist", None, features="scattering")),
     "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering"), (3,), 3),
     "cifar10-backbone": Bench(
@@ -152,10 +166,9 @@ BENCHES = {
 class Composition(Selection):
     """A fixed count, in which every candidate is paid for in full."""
 
-    @classmethod
-    def within(cls, epsilon: float, delta: float, mean: float, shape: float) -> Selection:
-        whole = Selection.within(epsilon, delta, 1 + 1e-9, 0)
-        return cls(mean, shape, whole.rho / mean, whole.orders)
+    @cached_property
+    def _curve(self) -> dict[float, float]:
+        return {order: self.mean * self.rho * order for order in self.orders}
 
     def draw_count(self, rng: np.random.Generator) -> int:
         return round(self.mean)
@@ -164,7 +177,9 @@ class Composition(Selection):
 def measure(task: Task, way: str, epsilon: float, quick: bool) -> dict[str, float]:
     """One model's test error, its processor seconds, and whether it was selected."""
     (flags, x, names), started = task, time.process_time()
-    flags = flags | {"candidates": {"tune": None, "one run": 1}.get(way, CANDIDATES)}
+    flags = flags | {"candidates": COUNTS.get(way, 1)}
+    if way == "twice as long":
+        flags["space.epochs"] *= 2
     if quick:
         flags |= {"max_samples": 64, "space.epochs": 1, "space.lot_size": 32}
         flags |= {"features": None} if "timm" in flags.get("features", "") else {}
@@ -195,20 +210,24 @@ def main(bench: Bench, folder: Path, quick: bool) -> None:
     """Measure whatever `folder` lacks."""
     folder.mkdir(parents=True, exist_ok=True)
     task, rows = bench.task(folder), []
+
+    def add(task: Task, way: str, epsilon: float, index: int) -> None:
+        work = partial(measure, task, way, epsilon, quick)
+        found = kept(folder / f"{way}-{epsilon}-{index}.json", work)
+        rows.append({"ε": epsilon, "way": way} | found)
+
     for epsilon in bench.epsilons:
-        for way in ("tune", "one run", "selection", "composition"):
+        for way in COUNTS:
             # Where `tune` itself takes a way, its repeats are that way's too.
             taken = {row["selected"] for row in rows if (row["way"], row["ε"]) == ("tune", epsilon)}
             if way == ("selection" if True in taken else "one run"):
                 continue
+            if way == "twice as long" and "space.epochs" not in task[0]:
+                continue
             for repeat in range(bench.repeats if way == "tune" else bench.others):
-                work = partial(measure, task, way, epsilon, quick)
-                found = kept(folder / f"{way}-{epsilon}-{repeat}.json", work)
-                rows.append({"ε": epsilon, "way": way} | found)
+                add(task, way, epsilon, repeat)
         for index, chosen in enumerate(each_choice(task) if bench.others else ()):
-            work = partial(measure, chosen, "one run", epsilon, quick)
-            found = kept(folder / f"choice-{epsilon}-{index}.json", work)
-            rows.append({"ε": epsilon, "way": "any choice"} | found)
+            add(chosen, "any choice", epsilon, index)
     table = (
         pd.DataFrame(rows)
         .groupby(["ε", "way"], sort=False)

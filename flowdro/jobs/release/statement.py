@@ -1,7 +1,6 @@
 """The privacy statement: one page from which an auditor can recompute the guarantee."""
 
 from collections.abc import Iterator, Mapping
-from operator import itemgetter
 from typing import Any
 
 from flowdro.base.rounding import rounded_up
@@ -17,7 +16,6 @@ _RUN = {
     "poisson": "dp.PoissonSampledDpEvent(lot_size / n, dp.GaussianDpEvent(noise))",
     "fixed": "dp.SampledWithoutReplacementDpEvent(n, lot_size, dp.GaussianDpEvent(noise))",
 }
-_run_of = itemgetter("lot_size", "steps", "noise_multiplier")
 
 
 def statement(privacy: Mapping[str, Any]) -> str:
@@ -134,3 +132,7 @@ def _selection_code(tuning: Mapping[str, Any]) -> Iterator[str]:
     yield "candidate = dp.ZCDpEvent(max((greatest(candidates) + greatest([score])) / orders))"
     yield f"tuning = greatest([dp.dp_event.RepeatAndSelectDpEvent(candidate, {law})])"
     yield "final = greatest(finals)"
+
+
+def _run_of(stored: Mapping[str, Any]) -> tuple[int, int, float]:
+    return stored["lot_size"], stored["steps"], stored["noise_multiplier"]

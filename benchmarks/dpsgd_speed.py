@@ -27,11 +27,11 @@ from flowdro.datamodules.builtin.adult import AdultDataModule
 from flowdro.datamodules.builtin.mnist import MNISTDataModule
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.core.splits import SplitDataModule
-from flowdro.dp.metrics import error_rate, outputs
-from flowdro.dp.sampled_gaussian import SampledGaussian
-from flowdro.dp.sgd import dpsgd
-from flowdro.dp.sgd.ghost_clipping import linear_stack
-from flowdro.dp.sgd.losses import LOSSES
+from flowdro.privacy.dp.metrics import error_rate, outputs
+from flowdro.privacy.dp.sampled_gaussian import SampledGaussian
+from flowdro.privacy.dp.sgd import dpsgd
+from flowdro.privacy.dp.sgd.ghost_clipping import linear_stack
+from flowdro.privacy.dp.sgd.losses import LOSSES
 
 CLIP, NOISE, LEARNING_RATE = 1.0, 1.0, 0.1
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -18,16 +18,16 @@ import pandas as pd
 from harness import QUICK, hardware, parser_for, verdict
 from torch import Tensor
 
-from flowdro.audit.leakage import Leakage, measure
-from flowdro.audit.panel import Panel
 from flowdro.base.progress import ProgressListener
 from flowdro.datamodules.core.iteration import drawn
 from flowdro.jobs.privatize.config import PrivatizeConfig
 from flowdro.jobs.privatize.run import prepare
 from flowdro.jobs.runner import run_job
-from flowdro.mechanisms.base import Mechanism
-from flowdro.mechanisms.moments import measure_moments
-from flowdro.mechanisms.randomness import SEEDED, Randomness
+from flowdro.privacy.audit.leakage import Leakage, measure
+from flowdro.privacy.audit.panel import Panel
+from flowdro.privacy.mechanisms.base import Mechanism
+from flowdro.privacy.mechanisms.moments import measure_moments
+from flowdro.privacy.mechanisms.randomness import SEEDED, Randomness
 from flowdro.problem.domain import Domain
 from flowdro.settings.parsing import build_config, read_config
 from flowdro.training.devices import choose_device

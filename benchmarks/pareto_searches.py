@@ -23,10 +23,10 @@ from harness import hardware, kept, parser_for, verdict
 
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.study import Study
-from flowdro.pareto.front import Front
-from flowdro.pareto.objectives import on_axes
-from flowdro.pareto.searches.base import Search
-from flowdro.pareto.space import Array, Integer
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.objectives import on_axes
+from flowdro.privacy.pareto.searches.base import Search
+from flowdro.privacy.pareto.space import Array, Integer
 from flowdro.settings.parsing import build_config, read_config
 
 BUDGETS = {"exact": 16, "exact-ends": 16, "hvpoi": 64, "optuna": 64}

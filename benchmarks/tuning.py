@@ -39,10 +39,10 @@ from flowdro.base.progress import ProgressListener
 from flowdro.datamodules.core.iteration import drawn
 from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.sources import open_data
-from flowdro.dp.selection import Selection
 from flowdro.jobs.tune import plan
 from flowdro.jobs.tune.config import TuneConfig
 from flowdro.jobs.tune.submit import tune
+from flowdro.privacy.dp.selection import Selection
 from flowdro.settings.parsing import build_config
 
 COUNTS = {"tune": None, "one run": 1, "twice as long": 1, "selection": 8, "composition": 8}

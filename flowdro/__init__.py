@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from flowdro.api.worst_case import WorstCase, load
     from flowdro.defences.config import RobustConfig
     from flowdro.flows.config import FlowConfig, GuidedConfig
-    from flowdro.pareto.front import Front
-    from flowdro.pareto.objectives import Objective
-    from flowdro.pareto.oracles import error_oracle
-    from flowdro.pareto.searches.base import Search
-    from flowdro.pareto.space import Categorical, Integer, Real
-    from flowdro.pareto.trials import Trial
+    from flowdro.privacy.pareto.front import Front
+    from flowdro.privacy.pareto.objectives import Objective
+    from flowdro.privacy.pareto.oracles import error_oracle
+    from flowdro.privacy.pareto.searches.base import Search
+    from flowdro.privacy.pareto.space import Categorical, Integer, Real
+    from flowdro.privacy.pareto.trials import Trial
     from flowdro.training.config import EncoderConfig, TrainerConfig
 
 __all__ = [

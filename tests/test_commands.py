@@ -17,8 +17,8 @@ import torch
 from PIL import Image
 
 import flowdro
-from flowdro.dp import baselines
 from flowdro.jobs.registry import JOBS
+from flowdro.privacy.dp import baselines
 from flowdro.reporting import style
 from flowdro.settings.parsing import keys_of
 

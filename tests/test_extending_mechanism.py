@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import flowdro.mechanisms
+import flowdro.privacy.mechanisms
 from flowdro.jobs.privatize.config import PrivatizeConfig
-from flowdro.mechanisms.registry import MECHANISMS
+from flowdro.privacy.mechanisms.registry import MECHANISMS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "extending.md"
 
@@ -21,12 +21,12 @@ def sign_noise(tmp_path, monkeypatch):
     section = PAGE.read_text().split("## A privacy mechanism\n")[1]
     module, registration = re.findall(r"```py\n(.*?)```", section, re.S)[:2]
     (tmp_path / "sign_noise.py").write_text(module)
-    folders = [*flowdro.mechanisms.__path__, str(tmp_path)]
-    monkeypatch.setattr(flowdro.mechanisms, "__path__", folders)
+    folders = [*flowdro.privacy.mechanisms.__path__, str(tmp_path)]
+    monkeypatch.setattr(flowdro.privacy.mechanisms, "__path__", folders)
     exec(registration, {"MECHANISMS": MECHANISMS})
     yield MECHANISMS["sign"]
     MECHANISMS.data.pop("sign")
-    del sys.modules["flowdro.mechanisms.sign_noise"]
+    del sys.modules["flowdro.privacy.mechanisms.sign_noise"]
 
 
 def test_one_module_and_one_line_add_a_mechanism(sign_noise, cli, digits):

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable
 
 from flowdro.base.errors import InputError
-from flowdro.dp import accounting
-from flowdro.dp.sampled_gaussian import SampledGaussian, steps_in
+from flowdro.privacy.dp import accounting
+from flowdro.privacy.dp.sampled_gaussian import SampledGaussian, steps_in
 
 
 def epsilon(

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 from flowdro.base.errors import InputError, RunError
-from flowdro.pareto.front import Front
-from flowdro.pareto.objectives import Objective, privacy_and_error
-from flowdro.pareto.searches.base import Search, SearchProblem
-from flowdro.pareto.searches.registry import search_class
-from flowdro.pareto.space import Axis, SearchSpace, Settings
-from flowdro.pareto.trials import Oracle, joined, run_trial
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.objectives import Objective, privacy_and_error
+from flowdro.privacy.pareto.searches.base import Search, SearchProblem
+from flowdro.privacy.pareto.searches.registry import search_class
+from flowdro.privacy.pareto.space import Axis, SearchSpace, Settings
+from flowdro.privacy.pareto.trials import Oracle, joined, run_trial
 
 
 def pareto_front(

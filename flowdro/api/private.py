@@ -13,14 +13,14 @@ from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
 from flowdro.datamodules.core.iteration import examples
 from flowdro.datamodules.core.samples import Samples
-from flowdro.dp import accounting
-from flowdro.dp.sampled_gaussian import SampledGaussian, steps_in
-from flowdro.dp.sgd import dpsgd
-from flowdro.dp.sgd.clipping import trainable
-from flowdro.dp.sgd.losses import PerSampleLoss, as_loss
-from flowdro.dp.sgd.preflight import check_fit, with_class_labels
-from flowdro.dp.sgd.preparation import prepared, restore
 from flowdro.models.copying import copied
+from flowdro.privacy.dp import accounting
+from flowdro.privacy.dp.sampled_gaussian import SampledGaussian, steps_in
+from flowdro.privacy.dp.sgd import dpsgd
+from flowdro.privacy.dp.sgd.clipping import trainable
+from flowdro.privacy.dp.sgd.losses import PerSampleLoss, as_loss
+from flowdro.privacy.dp.sgd.preflight import check_fit, with_class_labels
+from flowdro.privacy.dp.sgd.preparation import prepared, restore
 from flowdro.training.isolation import isolated
 
 

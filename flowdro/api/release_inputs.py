@@ -18,8 +18,8 @@ from flowdro.datamodules.formats.npz import StoredArray, array_names
 from flowdro.datamodules.formats.tables.file import Chunk, TableFile, open_table
 from flowdro.datamodules.formats.tables.frames import frame_chunk, frame_table
 from flowdro.datamodules.registry import FORMATS
-from flowdro.dp.preprocessing import Feature, OneHot, Scaled, encode
-from flowdro.dp.tables import misfit_notes, raw_values
+from flowdro.privacy.dp.preprocessing import Feature, OneHot, Scaled, encode
+from flowdro.privacy.dp.tables import misfit_notes, raw_values
 
 
 @dataclass

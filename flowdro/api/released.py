@@ -16,13 +16,13 @@ from flowdro.api.release_inputs import ReleaseInputs
 from flowdro.base.errors import InputError
 from flowdro.base.files import digest
 from flowdro.base.imports import source_file
-from flowdro.dp.metrics import as_logits
-from flowdro.dp.sgd.ghost_clipping import linear_stack
-from flowdro.dp.sgd.preparation import prepared
 from flowdro.models.backends import in_float32
 from flowdro.models.copying import copied
 from flowdro.models.features import feature_extractor
 from flowdro.models.loading.user import load_model
+from flowdro.privacy.dp.metrics import as_logits
+from flowdro.privacy.dp.sgd.ghost_clipping import linear_stack
+from flowdro.privacy.dp.sgd.preparation import prepared
 from flowdro.training.features import BATCH_SIZE
 
 

@@ -7,24 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
-from sklearn.base import is_regressor as is_regression
-from torch import Tensor, nn
+from torch import nn
 
 from flowdro.api.problems import AnyBounds, domain_of, estimator_problem, make_problem, schema_of
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
 from flowdro.datamodules.core.iteration import examples, labels
-from flowdro.datamodules.core.labels import Labels
-from flowdro.datamodules.core.origins import find_origin
-from flowdro.datamodules.core.rules import check_rules, with_rules
 from flowdro.datamodules.core.samples import Samples, TensorSamples
-from flowdro.datamodules.core.schema import Column
-from flowdro.datamodules.formats.tables.cells import to_category
-from flowdro.datamodules.formats.tables.frames import cells_of
-from flowdro.datamodules.formats.tables.rows import TableRows
+from flowdro.datamodules.formats.tables.in_memory import table_of
 from flowdro.models.loading.estimators import is_estimator
 from flowdro.models.wrappers import one_output
+from flowdro.problem.labels import read_labels
 from flowdro.problem.losses import LossFunction
 from flowdro.problem.model import TargetModel
 from flowdro.problem.objectives import AttackObjective
@@ -61,12 +54,12 @@ def attack_target(
         raise InputError("rules need named columns. Give the data as (DataFrame, labels).")
     classes, rows = None, None
     if is_pair and (not is_torch or columns is not None):
-        classes, y = _labels(np.asarray(data[1]), model, loss)
+        classes, y = read_labels(np.asarray(data[1]), model, loss)
         if len(y) != len(data[0]) or not len(y):
             raise InputError(
                 f"there are {len(data[0]):,} rows and {len(y):,} labels. Give one for each."
             )
-        rows = _table(data[0], columns or {}, shifted=not is_torch) if has_frame else None
+        rows = table_of(data[0], columns or {}, shifted=not is_torch) if has_frame else None
         data = (data[0] if rows is None else rows.samples, y)
     samples = as_samples(data, "test")
     schema = schema_of(data, samples, bounds)
@@ -85,7 +78,7 @@ def attack_target(
         )
         return AttackTarget(target, goal, samples, rows is not None)
     if not is_pair:
-        classes, y = _labels(labels(samples).numpy(), model, loss)
+        classes, y = read_labels(labels(samples).numpy(), model, loss)
         samples = TensorSamples(samples.batch(torch.arange(len(y)))[0], y)
     estimator, samples = estimator_problem(
         model, loss, replace(schema, classes=classes), samples, rows, bounds
@@ -94,45 +87,3 @@ def attack_target(
         objective or ("error" if classes else "risk"), estimator, *examples(samples, 256)
     )
     return AttackTarget(estimator, goal, samples, rows is not None)
-
-
-def _labels(values: np.ndarray, model: Any, loss: object) -> tuple[list[str] | None, Tensor]:
-    """The class names, or None for quantities; and the labels as tensors hold them."""
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if pd.isna(values).any():
-        raise InputError("some labels are missing. Leave out those rows.")
-    is_regressor = isinstance(model, BaseEstimator) and is_regression(model)
-    classifies = hasattr(model, "classes_") or loss in ("cross-entropy", "binary")
-    if loss in ("mse", "mae") or is_regressor or (values.dtype.kind == "f" and not classifies):
-        return None, torch.tensor(values.astype(np.float32))
-    distinct = np.unique(values)
-    if values.dtype.kind in "iuf" and distinct[0] >= 0 and not (distinct % 1).any():
-        distinct = np.arange(max(int(distinct[-1]) + 1, 2)) if distinct[-1] < 1000 else distinct
-    classes = [*map(str, [False, True] if values.dtype.kind == "b" else distinct)]
-    return classes, Labels(classes, []).encode(values.astype(str), "the labels")
-
-
-def _table(frame: pd.DataFrame, rules: Mapping[Any, Any], shifted: bool) -> TableRows:
-    """Numbers move, in standard deviations of the frame; all else is a category."""
-    columns = []
-    for name, cells in frame.items():
-        if cells.dtype.kind in "iuf":
-            values = cells.to_numpy(float, na_value=np.nan)
-            if np.isinf(values).any():
-                raise InputError(
-                    f"the column {name!r} holds infinity. Replace it, or leave it out."
-                )
-            std = float(np.nanstd(values)) if cells.count() else 0.0
-            mean = float(np.nanmean(values)) if cells.count() else 0.0
-            origin = find_origin(np.nanmin(values), np.nanmax(values)) if std and shifted else 0.0
-            columns.append(Column(str(name), mean, std or 1.0, frozen=not std, origin=origin))
-        else:
-            found = {*map(to_category, cells_of(cells.drop_duplicates()))}
-            columns.append(
-                Column(str(name), categories=sorted(found, key=lambda c: (not c, c)), frozen=True)
-            )
-    rows = TableRows(
-        frame.reset_index(drop=True), with_rules(columns, rules), [*range(len(columns))]
-    )
-    check_rules(rows.columns, rows.values, "the DataFrame")
-    return rows

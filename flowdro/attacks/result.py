@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Self
 
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from flowdro import storage
-from flowdro.dp.metrics import auc_error
 from flowdro.problem.batched import choose
 
 
@@ -98,7 +98,9 @@ class AttackResult:
         recalls = [1 - self.mistaken[member].double().mean().item() for member in members]
         row = {"balanced_accuracy": sum(recalls) / len(recalls)}
         if self.scores is not None and len(members) > 1:
-            row["auc"] = 1 - auc_error(self.scores, self.label.view(-1).long())
+            logits = torch.nn.functional.pad(self.scores, (int(self.scores.shape[1] == 1), 0))
+            chances = logits.double().log_softmax(dim=1)[:, self.label.unique().long()]
+            row["auc"] = roc_auc_score(torch.stack(members, dim=1), chances)
         return row
 
     def where(self, condition: Tensor, other: Self) -> Self:

@@ -9,7 +9,7 @@ from flowdro import storage
 from flowdro.attacks.registry import FLOWS
 from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
-from flowdro.mechanisms.registry import APPLIED_BY_DEFAULT
+from flowdro.privacy.mechanisms.registry import APPLIED_BY_DEFAULT
 from flowdro.reporting.summary import Summary, figure
 from flowdro.runs.folder import RunFolder
 
@@ -148,8 +148,8 @@ def _release(file: Path, source: Path, out: Path, config: ApplyConfig) -> tuple[
     import torch
 
     from flowdro.datamodules.rewrite import release
-    from flowdro.mechanisms.randomness import SecretRandomness
-    from flowdro.mechanisms.stored import FittedMechanism
+    from flowdro.privacy.mechanisms.randomness import SecretRandomness
+    from flowdro.privacy.mechanisms.stored import FittedMechanism
     from flowdro.training.devices import choose_device
 
     device, secret = choose_device(config.accelerator), SecretRandomness()

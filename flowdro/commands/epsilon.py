@@ -47,7 +47,7 @@ def epsilon(config: EpsilonConfig, listener: ProgressListener) -> Summary:
         raise InputError("give either --noise_multiplier or --target_epsilon, and not both.")
 
     from flowdro.api import accounting
-    from flowdro.dp.sampling import SAMPLINGS
+    from flowdro.privacy.dp.sampling import SAMPLINGS
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

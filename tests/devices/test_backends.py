@@ -6,9 +6,9 @@ from torch import nn
 
 import flowdro
 from flowdro import FlowConfig, RobustConfig
-from flowdro.audit.panel import mapped
 from flowdro.datamodules.core.samples import TensorSamples
-from flowdro.dp.metrics import outputs
+from flowdro.privacy.audit.panel import mapped
+from flowdro.privacy.dp.metrics import outputs
 
 STEPS = {"steps": 2, "batch_size": 8, "width": 4}
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from flowdro.dp import baselines
+from flowdro.privacy.dp import baselines
 from flowdro.problem.domain import Domain
 from flowdro.training.devices import device_name
 

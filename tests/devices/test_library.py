@@ -163,9 +163,9 @@ MISTAKES = [
     ("problem.preflight:frozen_copy", ".to(device, ", ".to(", learn),
     ("datamodules.core.samples:TensorSamples.to", "self.y.to(device)", "self.y", learn),
     ("lightning_modules.predictor:augmented", ", device=x.device", "", defend),
-    ("dp.sgd.dpsgd:_generator", "Generator(device)", "Generator()", privately),
+    ("privacy.dp.sgd.dpsgd:_generator", "Generator(device)", "Generator()", privately),
     (
-        "dp.sgd.clipping:Clipper.__init__",
+        "privacy.dp.sgd.clipping:Clipper.__init__",
         "zeros_like(self.weights)",
         "zeros(self.weights.shape)",
         privately,

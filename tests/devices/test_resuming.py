@@ -9,11 +9,11 @@ from torch import nn
 
 from flowdro.base import stopping
 from flowdro.datamodules.core.samples import TensorSamples
-from flowdro.dp.metrics import error_rate
-from flowdro.dp.sgd.losses import LOSSES
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
 from flowdro.jobs.pareto.checkpoint import TrialCheckpoint
 from flowdro.lightning_modules import Predictor
+from flowdro.privacy.dp.metrics import error_rate
+from flowdro.privacy.dp.sgd.losses import LOSSES
 from flowdro.training.batches import Batches
 from flowdro.training.runner import FitRunner
 

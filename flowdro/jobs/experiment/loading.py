@@ -2,18 +2,16 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from flowdro import storage
 from flowdro.api.problems import domain_of, estimator_problem, make_problem, space_for
 from flowdro.attacks.config import EvaluationConfig
 from flowdro.base.errors import InputError
-from flowdro.base.imports import is_spec, resolve
+from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.iteration import drawn, examples
 from flowdro.datamodules.core.samples import Samples
 from flowdro.datamodules.core.schema import ColumnRule, Schema
@@ -23,13 +21,8 @@ from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import check_field
 from flowdro.flows.latent_space import InputSpace
 from flowdro.jobs.experiment.config import ExperimentConfig
-from flowdro.models.lipschitz import plain_network
-from flowdro.models.loading.estimators import load_any_model, load_booster
-from flowdro.models.loading.user import load_model
-from flowdro.models.loading.weights import load_weights
+from flowdro.jobs.experiment.given_model import function_named, given_model, lipschitz_network
 from flowdro.models.modes import frozen_names
-from flowdro.models.networks import build_network
-from flowdro.models.wrappers import Encoded, Normalized, TensorOutput
 from flowdro.problem.domain import Domain
 from flowdro.problem.preflight import make_objective
 from flowdro.training.blockwise_flow import FlowProblem
@@ -98,15 +91,15 @@ def load_experiment(
     if objective == "error" and schema.classes is None:
         raise InputError("the labels are quantities, with no classes to get wrong; use 'risk'.")
     loss = config.loss or ("cross-entropy" if schema.classes else "mse")
-    function = _function(loss) if is_spec(loss) else loss
+    function = function_named(loss) if is_spec(loss) else loss
 
     name = _suitable_model(schema) if config.model == "auto" else config.model
     # A factory may draw random weights, and a resumed run must get the same ones.
     with seeded(config.pretrain.seed, device):
-        model = _lipschitz_network(config, schema)
+        model = lipschitz_network(config, schema)
         name = name if model is None else "Lipschitz network"
         model = (
-            _given_model(config, name, schema, train, attacked is not None)
+            given_model(config, name, schema, train, attacked is not None)
             if model is None
             else model
         )
@@ -140,55 +133,6 @@ def _described(model: str, config: ExperimentConfig) -> str:
     if is_own or config.source.is_built_in:
         return name + " that flowdro trained" * (not is_own)
     return f"{name} that flowdro trained (a stand-in, which says nothing of your own model)"
-
-
-def _lipschitz_network(config: ExperimentConfig, schema: Schema) -> nn.Module | None:
-    """That of the weights, if the defence `lipschitz` saved them. It stands in for any model."""
-    path = config.files().get("weights")
-    if path is None or not storage.DEFENDED_MODEL.holds(path):
-        return None
-    tensors, facts = storage.DEFENDED_MODEL.read_tensors(path)
-    if facts.get("defence") != "lipschitz":
-        return None
-    load_weights(model := plain_network(schema, tensors), path)
-    return model
-
-
-def _given_model(
-    config: ExperimentConfig, name: str, schema: Schema, train: Samples, any_kind: bool
-) -> Any:
-    """The user's model, or a built-in one with the user's weights; or else None."""
-    model: Any = None
-    weights = config.files().get("weights")
-    if config.model_file is not None:
-        model = load_booster(config.model_file)
-    elif is_spec(config.model):
-        load = (
-            load_any_model if any_kind and weights is None else partial(load_model, weights=weights)
-        )
-        model = load(config.model, config.model_args)
-    elif weights is not None:
-        x, y = (part.cpu() for part in examples(train, 2))
-        load_weights(model := build_network(name, schema, x, y, config.pretrain.width), weights)
-        return model
-    if not isinstance(model, nn.Module):
-        if model is not None and (not any_kind or config.mean or config.encode):
-            raise InputError(
-                f"{config.model} is no torch module. Only flowdro attack takes such a model, and "
-                "without --mean, --std and --encode."
-            )
-        return model
-    if config.mean and config.std and not config.normalized:
-        model = Normalized(model, config.mean, config.std)
-    if config.encode is not None:
-        model = Encoded(model, _function(config.encode), schema)
-    return TensorOutput(model, len(schema.classes) if schema.classes else None)
-
-
-def _function(spec: str) -> Any:
-    if not callable(function := resolve(spec)):
-        raise InputError(f"{spec} is a {type(function).__name__}; name a function.")
-    return function
 
 
 def _suitable_model(schema: Schema) -> str:

@@ -10,7 +10,7 @@ from flowdro import storage
 from flowdro.base import stopping
 from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
-from flowdro.pareto.trials import DeviceError
+from flowdro.privacy.pareto.trials import DeviceError
 from flowdro.training.config import TrainerConfig
 
 

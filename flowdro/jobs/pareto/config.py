@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from flowdro.audit.config import PanelConfig
 from flowdro.base.checks import check_choice, check_choices, check_fields, check_positive
 from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec
 from flowdro.jobs.pareto.training_config import PrivateTrainingConfig
-from flowdro.pareto.oracles import check_summary
-from flowdro.pareto.searches.registry import SEARCHES
+from flowdro.privacy.audit.config import PanelConfig
+from flowdro.privacy.pareto.oracles import check_summary
+from flowdro.privacy.pareto.searches.registry import SEARCHES
 from flowdro.settings.job_config import JobConfig
 from flowdro.settings.parsing import changed
 

@@ -17,7 +17,7 @@ from flowdro.jobs.pareto.trial_store import TrialStore
 from flowdro.jobs.pareto.worker import QUEUE, pause, serve
 from flowdro.launch.clusters import placed
 from flowdro.launch.manifest import ManifestEntry, manifest_for
-from flowdro.pareto.trials import Trial
+from flowdro.privacy.pareto.trials import Trial
 from flowdro.runs.folder import RunFolder
 from flowdro.slurm.config import ClusterConfig
 from flowdro.slurm.node import last_error

@@ -6,8 +6,8 @@ from typing import Any
 from flowdro.base.rounding import describe, rounded_up
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.result import SearchResult
-from flowdro.pareto.oracles import Statistic
-from flowdro.pareto.terms import FORMAL, Terms
+from flowdro.privacy.pareto.oracles import Statistic
+from flowdro.privacy.pareto.terms import FORMAL, Terms
 
 
 def headline(result: SearchResult) -> str:

@@ -12,9 +12,9 @@ from flowdro.base.progress import ProgressListener
 from flowdro.jobs.pareto.executor import SerialExecutor
 from flowdro.jobs.pareto.study import Study
 from flowdro.jobs.pareto.trial_store import BASELINES, DEVICE, FRESH
-from flowdro.pareto.front import Front
-from flowdro.pareto.terms import FORMAL
-from flowdro.pareto.trials import Trial
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.terms import FORMAL
+from flowdro.privacy.pareto.trials import Trial
 
 
 @dataclass(frozen=True)

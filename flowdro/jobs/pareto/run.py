@@ -17,9 +17,9 @@ from flowdro.jobs.pareto.executor import SerialExecutor, executor_on
 from flowdro.jobs.pareto.result import SearchResult, remeasure_front
 from flowdro.jobs.pareto.study import Study
 from flowdro.jobs.pareto.trial_store import TRIAL, TrialStore
-from flowdro.pareto.front import Front
-from flowdro.pareto.searches.base import Search
-from flowdro.pareto.terms import FORMAL, Terms
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.searches.base import Search
+from flowdro.privacy.pareto.terms import FORMAL, Terms
 from flowdro.reporting.figures import fronts
 from flowdro.reporting.page import write_report
 from flowdro.reporting.style import Plot, save_all

@@ -15,14 +15,14 @@ from flowdro.jobs.pareto.algorithms.registry import ALGORITHMS
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.trial_store import BASELINES, FRESH, TRIAL
-from flowdro.pareto.axes import corners
-from flowdro.pareto.front import COLUMNS
-from flowdro.pareto.objectives import Objective
-from flowdro.pareto.oracles import summarise
-from flowdro.pareto.searches.base import Search, SearchProblem
-from flowdro.pareto.searches.registry import search_class
-from flowdro.pareto.space import Array, Real, SearchSpace, Settings
-from flowdro.pareto.trials import Trial, failure_note, joined, run_trial
+from flowdro.privacy.pareto.axes import corners
+from flowdro.privacy.pareto.front import COLUMNS
+from flowdro.privacy.pareto.objectives import Objective
+from flowdro.privacy.pareto.oracles import summarise
+from flowdro.privacy.pareto.searches.base import Search, SearchProblem
+from flowdro.privacy.pareto.searches.registry import search_class
+from flowdro.privacy.pareto.space import Array, Real, SearchSpace, Settings
+from flowdro.privacy.pareto.trials import Trial, failure_note, joined, run_trial
 
 # The columns of results.csv beyond those of `Front.trials` and the fresh error.
 MORE_COLUMNS = ("fresh_sd", "hypervolume", "metric", "guarantee")

@@ -10,7 +10,7 @@ from flowdro.base.checks import check_choice, check_positive
 from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.options import DataSource
-from flowdro.pareto.axes import SpaceConfig
+from flowdro.privacy.pareto.axes import SpaceConfig
 from flowdro.settings.job_config import DeviceConfig, JobConfig
 from flowdro.settings.parsing import changed
 

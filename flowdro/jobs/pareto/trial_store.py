@@ -8,7 +8,7 @@ from typing import Any
 
 from flowdro import storage
 from flowdro.base.files import short_hash
-from flowdro.pareto.trials import Trial
+from flowdro.privacy.pareto.trials import Trial
 
 # What is found out for a trial: its own result, and then the measurements for the report.
 TRIAL, FRESH, BASELINES, DEVICE = "trial", "fresh", "baselines", "device"

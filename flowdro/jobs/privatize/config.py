@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
-from flowdro.audit.config import PanelConfig
 from flowdro.base.checks import check_positive
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.options import DataSource
 from flowdro.flows.config import FlowConfig
 from flowdro.jobs.experiment.config import TASK_OF_LOSS, ExperimentConfig
-from flowdro.mechanisms.config import MinMaxConfig
-from flowdro.mechanisms.registry import MECHANISMS
+from flowdro.privacy.audit.config import PanelConfig
+from flowdro.privacy.mechanisms.config import MinMaxConfig
+from flowdro.privacy.mechanisms.registry import MECHANISMS
 from flowdro.training.config import EncoderConfig
 
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flowdro.audit.empirical_epsilon import CONFIDENCE
-from flowdro.audit.leakage import Leakage
 from flowdro.base.imports import is_spec
 from flowdro.base.rounding import rounded_up
 from flowdro.jobs.attack.report import unit
 from flowdro.jobs.experiment.loading import Experiment
 from flowdro.jobs.privatize.config import PrivatizeConfig
-from flowdro.mechanisms.base import DELTA
-from flowdro.mechanisms.registry import MECHANISMS
-from flowdro.mechanisms.stored import FittedMechanism, stage_name
+from flowdro.privacy.audit.empirical_epsilon import CONFIDENCE
+from flowdro.privacy.audit.leakage import Leakage
+from flowdro.privacy.mechanisms.base import DELTA
+from flowdro.privacy.mechanisms.registry import MECHANISMS
+from flowdro.privacy.mechanisms.stored import FittedMechanism, stage_name
 from flowdro.reporting.summary import figure
 
 

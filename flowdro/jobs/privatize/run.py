@@ -6,8 +6,6 @@ from itertools import product
 import pandas as pd
 
 from flowdro.attacks.comparison import matched_distance
-from flowdro.audit.leakage import Leakage, chance, measure
-from flowdro.audit.panel import Panel
 from flowdro.base.errors import InputError
 from flowdro.base.files import write_text
 from flowdro.datamodules.core.iteration import drawn, labels
@@ -17,9 +15,11 @@ from flowdro.jobs.privatize import report
 from flowdro.jobs.privatize.config import PrivatizeConfig
 from flowdro.jobs.privatize.plots import plots
 from flowdro.jobs.privatize.report import MechanismResult
-from flowdro.mechanisms.base import FitContext, Mechanism, Unchanged
-from flowdro.mechanisms.registry import MECHANISMS
-from flowdro.mechanisms.stored import FittedMechanism, stage_name
+from flowdro.privacy.audit.leakage import Leakage, chance, measure
+from flowdro.privacy.audit.panel import Panel
+from flowdro.privacy.mechanisms.base import FitContext, Mechanism, Unchanged
+from flowdro.privacy.mechanisms.registry import MECHANISMS
+from flowdro.privacy.mechanisms.stored import FittedMechanism, stage_name
 from flowdro.problem.losses import ClassLoss
 from flowdro.reporting.style import save_all
 from flowdro.runs.folder import RunFolder

@@ -13,7 +13,7 @@ from flowdro.base.imports import source_file
 from flowdro.jobs.pareto.training_config import PrivateTrainingConfig
 from flowdro.jobs.release.statement import statement
 from flowdro.models.wrappers import unwrapped
-from flowdro.pareto.space import Settings
+from flowdro.privacy.pareto.space import Settings
 
 
 def write_release(

@@ -12,16 +12,16 @@ from flowdro.base.errors import InputError
 from flowdro.base.files import make_writable
 from flowdro.base.progress import ProgressListener
 from flowdro.base.rounding import describe, rounded_up
-from flowdro.dp.metrics import outputs
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining, network_arguments
 from flowdro.jobs.pareto.config import NO_GUARANTEE, ParetoConfig
 from flowdro.jobs.pareto.report import tuning_note
 from flowdro.jobs.pareto.study import Study
 from flowdro.jobs.pareto.trial_store import FRESH, RELEASE, TrialStore
 from flowdro.jobs.release.folder import write_release
-from flowdro.pareto.front import Front
-from flowdro.pareto.space import Settings
-from flowdro.pareto.trials import Trial
+from flowdro.privacy.dp.metrics import outputs
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.space import Settings
+from flowdro.privacy.pareto.trials import Trial
 from flowdro.reporting.summary import Summary
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flowdro.base.rounding import rounded_up
-from flowdro.dp.accounting import composed, pld_interval
-from flowdro.dp.sampled_gaussian import SampledGaussian
 from flowdro.jobs.pareto.config import NO_GUARANTEE
+from flowdro.privacy.dp.accounting import composed, pld_interval
+from flowdro.privacy.dp.sampled_gaussian import SampledGaussian
 
 _SAMPLING = {
     "poisson": "Poisson: each row joins each lot on its own, with probability {lot_size} / {n}",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from flowdro.jobs.registry import Job
 from flowdro.jobs.sweep.plan import FinishedTask, described, shown
-from flowdro.pareto.terms import terms_in
+from flowdro.privacy.pareto.terms import terms_in
 from flowdro.reporting.summary import cell
 
 Rows = list[dict[str, str]]

@@ -12,10 +12,10 @@ from scipy.stats import qmc, triang
 from flowdro.base.errors import InputError
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.trial_store import TrialStore
-from flowdro.pareto.axes import corners
-from flowdro.pareto.front import Front
-from flowdro.pareto.objectives import privacy_and_error
-from flowdro.pareto.space import Axis, Categorical, Integer, Real, SearchSpace, Settings
+from flowdro.privacy.pareto.axes import corners
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.objectives import privacy_and_error
+from flowdro.privacy.pareto.space import Axis, Categorical, Integer, Real, SearchSpace, Settings
 from flowdro.runs.folder import RunFolder
 from flowdro.settings.stored import StoredSettings
 

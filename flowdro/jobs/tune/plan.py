@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 
 from flowdro import storage
-from flowdro.dp.accounting import calibrated, epsilon_bound
-from flowdro.dp.sampled_gaussian import SampledGaussian, steps_in
-from flowdro.dp.selection import Selection
 from flowdro.jobs.tune.candidates import PublicFacts, listed, well_chosen
-from flowdro.pareto.space import Settings
+from flowdro.privacy.dp.accounting import calibrated, epsilon_bound
+from flowdro.privacy.dp.sampled_gaussian import SampledGaussian, steps_in
+from flowdro.privacy.dp.selection import Selection
+from flowdro.privacy.pareto.space import Settings
 
 _MEANS, _SHAPES = (4, 8), (0, 1, 3)
 # The selection alone has this share of ε. As divergences add, about the second share is then left.

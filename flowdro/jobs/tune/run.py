@@ -21,9 +21,6 @@ from flowdro.base.text import name_key
 from flowdro.datamodules.core.iteration import drawn, labels
 from flowdro.datamodules.core.samples import StreamedSamples
 from flowdro.datamodules.formats.tables.file import open_table
-from flowdro.dp.metrics import error_rate, outputs
-from flowdro.dp.public_schema import template
-from flowdro.dp.sgd.clipping import trainable
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining, network_arguments
 from flowdro.jobs.pareto.algorithms.dpsgd_data import TrainingData
 from flowdro.jobs.pareto.algorithms.dpsgd_setup import training_on
@@ -32,8 +29,11 @@ from flowdro.jobs.release.folder import write_release
 from flowdro.jobs.tune.candidates import PublicFacts, well_chosen
 from flowdro.jobs.tune.config import TuneConfig
 from flowdro.jobs.tune.plan import Plan, make_plan
-from flowdro.pareto.axes import corners
-from flowdro.pareto.space import Settings
+from flowdro.privacy.dp.metrics import error_rate, outputs
+from flowdro.privacy.dp.public_schema import template
+from flowdro.privacy.dp.sgd.clipping import trainable
+from flowdro.privacy.pareto.axes import corners
+from flowdro.privacy.pareto.space import Settings
 from flowdro.training.devices import choose_device
 
 PLAN = "checkpoints/plan.json"

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flowdro.pareto.terms import terms_in
+from flowdro.privacy.pareto.terms import terms_in
 from flowdro.reporting.figures import fronts
 from flowdro.reporting.style import new_figure
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter
 
 from flowdro.base.errors import InputError
-from flowdro.pareto.terms import Terms, terms_in
+from flowdro.privacy.pareto.terms import Terms, terms_in
 from flowdro.reporting.style import GREY, new_figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from flowdro.mechanisms.registry import MECHANISMS
+from flowdro.privacy.mechanisms.registry import MECHANISMS
 from flowdro.reporting.style import GREY, new_figure, short
 
 _ADVERSARIES = {"fixed": "fixed classifier", "retrained": "best retrained adversary"}

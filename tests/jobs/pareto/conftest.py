@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from flowdro.dp import baselines
+from flowdro.privacy.dp import baselines
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -16,13 +16,13 @@ import flowdro
 from flowdro import storage
 from flowdro.base import stopping
 from flowdro.datamodules.core.samples import TensorSamples
-from flowdro.dp.metrics import METRICS
-from flowdro.dp.sgd import dpsgd
-from flowdro.dp.sgd.losses import LOSSES
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
 from flowdro.jobs.pareto.checkpoint import TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.study import Study
+from flowdro.privacy.dp.metrics import METRICS
+from flowdro.privacy.dp.sgd import dpsgd
+from flowdro.privacy.dp.sgd.losses import LOSSES
 from flowdro.settings import parsing
 
 SETTINGS = {"epochs": 2, "lot_size": 10, "learning_rate": 0.5, "clip": 1.0, "noise_multiplier": 1.0}

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from flowdro.datamodules.core.samples import TensorSamples
-from flowdro.dp import baselines
-from flowdro.dp.metrics import METRICS
-from flowdro.dp.sgd.ghost_clipping import linear_stack
-from flowdro.dp.sgd.losses import LOSSES
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
+from flowdro.privacy.dp import baselines
+from flowdro.privacy.dp.metrics import METRICS
+from flowdro.privacy.dp.sgd.ghost_clipping import linear_stack
+from flowdro.privacy.dp.sgd.losses import LOSSES
 
 SETTINGS = {
     "epochs": 5,

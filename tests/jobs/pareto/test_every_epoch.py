@@ -6,12 +6,12 @@ import pytest
 import flowdro
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.study import Study
-from flowdro.pareto.front import Front
-from flowdro.pareto.objectives import privacy_and_error
-from flowdro.pareto.searches.base import SearchProblem
-from flowdro.pareto.searches.registry import search_class
-from flowdro.pareto.space import Integer, Real, SearchSpace
-from flowdro.pareto.trials import Trial
+from flowdro.privacy.pareto.front import Front
+from flowdro.privacy.pareto.objectives import privacy_and_error
+from flowdro.privacy.pareto.searches.base import SearchProblem
+from flowdro.privacy.pareto.searches.registry import search_class
+from flowdro.privacy.pareto.space import Integer, Real, SearchSpace
+from flowdro.privacy.pareto.trials import Trial
 from flowdro.settings.parsing import build_config
 
 SPACE = {"epochs": "{low: 1, high: 9, integer: true}", "clip": 1, "lot_size": 39, "hidden": 4}

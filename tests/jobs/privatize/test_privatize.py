@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from flowdro.mechanisms.stored import FittedMechanism
+from flowdro.privacy.mechanisms.stored import FittedMechanism
 
 MECHANISMS = ["dpm", "gaussian", "laplace", "dpm-minmax"]
 

@@ -12,7 +12,7 @@ import torch
 
 import flowdro
 from flowdro import storage
-from flowdro.dp import baselines
+from flowdro.privacy.dp import baselines
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_a_search_ends_under_a_limit_shorter_than_a_trial(
     search |= {"search": "grid", "space": space | {"learning_rate": [0.1, 0.2]}}
     config = write("p.yaml", **search, error={"replications": 1, "fresh_replications": 2})
     with (tmp_path / "net.py").open("a") as file:
-        file.write("from flowdro.dp import baselines\nbaselines.ROUND_STEPS = 1\n")
+        file.write("from flowdro.privacy.dp import baselines\nbaselines.ROUND_STEPS = 1\n")
     monkeypatch.setattr(baselines, "ROUND_STEPS", 1)
     assert cli("pareto", "--config", config, "--out=whole").status == 0
 

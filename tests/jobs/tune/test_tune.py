@@ -14,11 +14,11 @@ from torch.nn.utils import parameters_to_vector
 import flowdro
 from flowdro import storage
 from flowdro.base import stopping
-from flowdro.dp.sgd import dpsgd
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
 from flowdro.jobs.tune import run
 from flowdro.jobs.tune.candidates import PublicFacts
 from flowdro.jobs.tune.plan import Plan, make_plan
+from flowdro.privacy.dp.sgd import dpsgd
 
 FILES = {"weights.safetensors", "preprocessing.json", "privacy.json", "privacy.md"}
 
@@ -33,7 +33,7 @@ def tuned(cli, *flags, out="model"):
 
 @pytest.fixture
 def five_draws(monkeypatch):
-    monkeypatch.setattr("flowdro.dp.selection.Selection.draw_count", lambda self, rng: 5)
+    monkeypatch.setattr("flowdro.privacy.dp.selection.Selection.draw_count", lambda self, rng: 5)
 
 
 @pytest.mark.parametrize("how", ["one run", "noised scores", "public rows"])
@@ -180,7 +180,7 @@ def test_a_scale_that_only_the_values_tell_is_refused(refused):
 
 
 def test_candidates_from_a_public_front(cli, refused, tuning, patients, recomputed, monkeypatch):
-    monkeypatch.setattr("flowdro.dp.baselines.MAX_ROUNDS", 1)
+    monkeypatch.setattr("flowdro.privacy.dp.baselines.MAX_ROUNDS", 1)
     pd.read_csv(patients / "patients.csv")[::-1].to_csv("public.csv", index=False)
     search = ["pareto", *tuning[1:5], *tuning[7:9], "--data", "public.csv", "--budget", 3]
     search += [

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from numpy.random import Generator
 
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
-from flowdro.pareto.space import Array, Axis, Settings
-from flowdro.pareto.terms import FORMAL, Terms
+from flowdro.privacy.pareto.space import Array, Axis, Settings
+from flowdro.privacy.pareto.terms import FORMAL, Terms
 
 Split = Literal["val", "test"]
 

@@ -17,20 +17,20 @@ from flowdro.base import stopping
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.iteration import examples
 from flowdro.datamodules.core.samples import Samples
-from flowdro.dp import accounting
-from flowdro.dp.baselines import LEARNING_RATES, majority_error, non_private_error
-from flowdro.dp.metrics import Metric, outputs
-from flowdro.dp.sampled_gaussian import SampledGaussian, steps_in
-from flowdro.dp.sampling import SAMPLINGS
-from flowdro.dp.sgd import dpsgd
-from flowdro.dp.sgd.clipping import trainable
-from flowdro.dp.sgd.losses import ClippedLoss
-from flowdro.dp.sgd.preflight import check_fit
-from flowdro.dp.sgd.preparation import prepared
 from flowdro.jobs.pareto.algorithms.base import Split, TunedAlgorithm
 from flowdro.jobs.pareto.algorithms.dpsgd_checkpoint import DPSGDCheckpoint
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
-from flowdro.pareto.space import Array, Settings
+from flowdro.privacy.dp import accounting
+from flowdro.privacy.dp.baselines import LEARNING_RATES, majority_error, non_private_error
+from flowdro.privacy.dp.metrics import Metric, outputs
+from flowdro.privacy.dp.sampled_gaussian import SampledGaussian, steps_in
+from flowdro.privacy.dp.sampling import SAMPLINGS
+from flowdro.privacy.dp.sgd import dpsgd
+from flowdro.privacy.dp.sgd.clipping import trainable
+from flowdro.privacy.dp.sgd.losses import ClippedLoss
+from flowdro.privacy.dp.sgd.preflight import check_fit
+from flowdro.privacy.dp.sgd.preparation import prepared
+from flowdro.privacy.pareto.space import Array, Settings
 from flowdro.training.isolation import random_states, seeded, set_random_states
 
 HYPERPARAMETERS = ("epochs", "lot_size", "learning_rate", "clip", "noise_multiplier", "optimizer")

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from flowdro import storage
 from flowdro.base import stopping
 from flowdro.base.errors import InputError
-from flowdro.dp.sgd.dpsgd import TrainingState
 from flowdro.jobs.pareto.checkpoint import TrialCheckpoint
+from flowdro.privacy.dp.sgd.dpsgd import TrainingState
 from flowdro.training.isolation import random_states, set_random_states
 
 

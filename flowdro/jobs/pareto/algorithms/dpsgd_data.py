@@ -11,10 +11,10 @@ from flowdro.base.errors import InputError
 from flowdro.base.places import cache_dir
 from flowdro.datamodules.core.splits import Splits
 from flowdro.datamodules.sources import open_data
-from flowdro.dp import tables
-from flowdro.dp.preprocessing import Feature
-from flowdro.dp.public_schema import read_schema
 from flowdro.jobs.pareto.training_config import PrivateTrainingConfig
+from flowdro.privacy.dp import tables
+from flowdro.privacy.dp.preprocessing import Feature
+from flowdro.privacy.dp.public_schema import read_schema
 from flowdro.training.features import cached_features
 
 

@@ -11,10 +11,6 @@ from torch import nn
 
 from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.splits import Splits
-from flowdro.dp import accounting
-from flowdro.dp.metrics import METRICS
-from flowdro.dp.sgd.ghost_clipping import is_fastest_on_cpu, linear_stack
-from flowdro.dp.sgd.losses import as_loss
 from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining, network_arguments
 from flowdro.jobs.pareto.algorithms.dpsgd_data import TrainingData
 from flowdro.jobs.pareto.algorithms.own import function
@@ -22,8 +18,12 @@ from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.training_config import PrivateTrainingConfig
 from flowdro.models.copying import copied
 from flowdro.models.loading.user import load_model
-from flowdro.pareto.axes import corners
-from flowdro.pareto.space import Axis, Categorical, Integer, Real
+from flowdro.privacy.dp import accounting
+from flowdro.privacy.dp.metrics import METRICS
+from flowdro.privacy.dp.sgd.ghost_clipping import is_fastest_on_cpu, linear_stack
+from flowdro.privacy.dp.sgd.losses import as_loss
+from flowdro.privacy.pareto.axes import corners
+from flowdro.privacy.pareto.space import Axis, Categorical, Integer, Real
 from flowdro.training.devices import choose_device, device_name
 
 _METRIC_NAMES = {"error": "error rate", "balanced": "balanced error", "auc": "1 − AUC"}

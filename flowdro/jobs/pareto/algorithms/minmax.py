@@ -7,8 +7,6 @@ from importlib import resources
 import numpy as np
 from numpy.random import Generator
 
-from flowdro.audit.leakage import chance, measure
-from flowdro.audit.panel import Panel
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, RunError
 from flowdro.datamodules.sources import open_data
@@ -18,12 +16,14 @@ from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.privatize import run as privatize
 from flowdro.jobs.privatize.config import PrivatizeConfig
-from flowdro.mechanisms.base import FitContext, Unchanged
-from flowdro.mechanisms.config import MinMaxConfig
-from flowdro.mechanisms.dpm_minmax import RandomisedFlow
-from flowdro.pareto.axes import corners
-from flowdro.pareto.space import Array, Axis, Categorical, Integer, Real, Settings
-from flowdro.pareto.terms import EMPIRICAL
+from flowdro.privacy.audit.leakage import chance, measure
+from flowdro.privacy.audit.panel import Panel
+from flowdro.privacy.mechanisms.base import FitContext, Unchanged
+from flowdro.privacy.mechanisms.config import MinMaxConfig
+from flowdro.privacy.mechanisms.dpm_minmax import RandomisedFlow
+from flowdro.privacy.pareto.axes import corners
+from flowdro.privacy.pareto.space import Array, Axis, Categorical, Integer, Real, Settings
+from flowdro.privacy.pareto.terms import EMPIRICAL
 from flowdro.settings.parsing import read_yaml
 from flowdro.settings.stored import StoredSettings
 from flowdro.training.config import TrainerConfig

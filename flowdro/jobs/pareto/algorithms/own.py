@@ -12,7 +12,7 @@ from flowdro.base.imports import resolve
 from flowdro.jobs.pareto.algorithms.base import Split, TunedAlgorithm
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
-from flowdro.pareto.space import Array, Settings
+from flowdro.privacy.pareto.space import Array, Settings
 
 
 class UserAlgorithm(TunedAlgorithm):

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from flowdro.dp import sparse_vector
 from flowdro.jobs.pareto.algorithms.base import Split, TunedAlgorithm
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
-from flowdro.pareto.space import Array, Integer, Real, Settings
+from flowdro.privacy.dp import sparse_vector
+from flowdro.privacy.pareto.space import Array, Integer, Real, Settings
 
 QUERIES, TRUE_QUERIES = 100, 10
 

@@ -1,0 +1,1 @@
+"""Differential privacy, the privacy-utility front, privacy mechanisms and their audit."""

@@ -35,6 +35,13 @@ class FiniteDifferences(TargetModel):
     def final_output(self, x: Tensor) -> Tensor:
         return self.inner.final_output(x)
 
+    def scores(self, x: Tensor) -> Tensor:
+        return self.inner.scores(x)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.inner.gives_probabilities
+
     @torch.no_grad()
     def value_and_grad(
         self, x: Tensor, delta: Tensor, score: Score, *, check: bool = True

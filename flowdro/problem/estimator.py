@@ -1,10 +1,11 @@
 """Any model that only gives predictions, such as trees, a pipeline or a plain function."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,13 +20,15 @@ from flowdro.models.loading.estimators import METHODS, BoostedTrees, library_of
 from flowdro.models.trees import UnreadableError
 from flowdro.problem.domain import Domain
 from flowdro.problem.losses import Loss, LossFunction
-from flowdro.problem.model import TargetModel
+from flowdro.problem.model import TargetModel, deciding_for
 from flowdro.problem.model_inputs import ModelInputs
 from flowdro.problem.preflight import choose_loss
 from flowdro.problem.structure import ModelStructure
 
 # A model that gives only classes is taken to be this sure of them, in logits.
 _CERTAIN = 10.0
+# To a search, a probability of 0 is one of 1e-30.
+_LEAST_LOGIT = math.log(1e-30)
 Kind = Literal["probabilities", "scores", "classes", "values"]
 
 
@@ -50,19 +53,36 @@ class Estimator(TargetModel):
     domain: Domain
     decides: bool = False
     differentiable: bool = False
+    threshold: float | None = None
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.kind == "probabilities"
 
     def output(self, x: Tensor) -> Tensor:
-        return self.final_output(x) if self.decides else self._logits(self.inputs(x))
+        if self.decides or self.threshold is not None:
+            return self.final_output(x)
+        return self._searched(self._answers(x))
 
     def final_output(self, x: Tensor) -> Tensor:
-        """The logits, with the class of the model's own `predict` raised to the top."""
-        logits = self._logits(given := self.inputs(x))
+        found = self._answers(x)
+        logits = self._searched(found)
+        if self.threshold is not None:
+            is_positive = self._for_each_class(found)[:, self.order[1]] >= self.threshold
+            shifted = logits + logits.new_tensor([0, self.offset])
+            return deciding_for(shifted, torch.from_numpy(is_positive).long())
         if self.kind in ("classes", "values") or not hasattr(self.model, "classes_"):
             return logits
-        named = self.in_order(self._one_hot(answers(self.model.predict, given)), 0)
-        best_other = logits.masked_fill(named, -torch.inf).amax(dim=1, keepdim=True)
-        raised = best_other + 1e-3 * logits.abs().amax(dim=1, keepdim=True).clamp(min=1)
-        return torch.where(named & (logits <= best_other), raised, logits)
+        named = self.in_order(self._one_hot(answers(self.model.predict, self.inputs(x))), 0)
+        return deciding_for(logits, named.long().argmax(dim=1))
+
+    def scores(self, x: Tensor) -> Tensor:
+        return self._scores(self._answers(x))
+
+    def with_threshold(self, threshold: float) -> Self:
+        self._check_threshold(threshold, len(self.order))
+        # The user's threshold takes the place of any rule of the model's own.
+        return replace(self, threshold=threshold, decides=False)
 
     def on(self, rows: TableRows) -> "Estimator":
         """The same model, for samples that number other rows."""
@@ -83,17 +103,30 @@ class Estimator(TargetModel):
         """Scores of the model's classes, in the order of the data's."""
         return F.pad(scores, (0, 1), value=absent)[:, self.order]
 
-    def _logits(self, given: Any) -> Tensor:
-        found = answers(self.function, given)
+    def _answers(self, x: Tensor) -> np.ndarray:
+        return answers(self.function, self.inputs(x))
+
+    def _for_each_class(self, found: np.ndarray) -> np.ndarray:
+        """A column for each of the model's classes. A single one is that of its second class."""
+        found = found.reshape(len(found), -1)
+        if found.shape[1] > 1:
+            return found
+        return np.hstack([1 - found if self.gives_probabilities else 0 * found, found])
+
+    def _scores(self, found: np.ndarray) -> Tensor:
         if self.kind == "classes":
-            return _CERTAIN * self.in_order(self._one_hot(found), 0)
-        found = found.astype(np.float64).reshape(len(found), -1)
+            return _CERTAIN * self.in_order(self._one_hot(found), 0).double()
         if self.kind == "values":
-            return torch.from_numpy(found).float()
-        if found.shape[1] == 1:
-            found = np.hstack([1 - found if self.kind == "probabilities" else 0 * found, found])
-        logits = np.log(found.clip(min=1e-30)) if self.kind == "probabilities" else found
-        return self.in_order(torch.from_numpy(logits).float(), -100)
+            return torch.from_numpy(found.astype(np.float64).reshape(len(found), -1))
+        logits = torch.from_numpy(self._for_each_class(found.astype(np.float64)))
+        if self.gives_probabilities:
+            logits = logits.clamp(min=torch.finfo(torch.float64).tiny).log()
+        absent = logits.amin(dim=1, keepdim=True).clamp(max=0) - 100
+        return torch.cat([logits, absent], dim=1)[:, self.order]
+
+    def _searched(self, found: np.ndarray) -> Tensor:
+        scores = self._scores(found)
+        return (scores.clamp(min=_LEAST_LOGIT) if self.gives_probabilities else scores).float()
 
     def _one_hot(self, labels: np.ndarray) -> Tensor:
         codes, distinct = pd.factorize(labels.ravel())

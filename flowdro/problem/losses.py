@@ -44,7 +44,7 @@ class ClassLoss(Loss):
 
     def predict(self, output: Tensor) -> Tensor:
         """The predicted class."""
-        return _logits(output).argmax(dim=1)
+        return class_logits(output).argmax(dim=1)
 
     def margin(self, output: Tensor, y: Tensor) -> Tensor:
         """The best wrong logit less the true one: positive when the prediction is wrong."""
@@ -153,11 +153,12 @@ def check_classes(y: Tensor, classes: int) -> None:
         )
 
 
-def _logits(output: Tensor) -> Tensor:
+def class_logits(output: Tensor) -> Tensor:
+    """A logit for each class, shape (n, classes). A single output is that of class 1."""
     logits = output.reshape(len(output), -1)
     return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
 def _margins(output: Tensor, y: Tensor) -> Tensor:
-    logits, true = _logits(output), y.long().view(-1, 1)
+    logits, true = class_logits(output), y.long().view(-1, 1)
     return (logits - logits.gather(1, true)).scatter(1, true, -math.inf)

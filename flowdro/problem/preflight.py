@@ -42,8 +42,9 @@ def make_target(
     model = frozen_copy(model, x.device)
     with torch.no_grad(), without_reentry():
         output = repeatable_output(model, x)
-    target = TorchModel(model, choose_loss(loss, output, y), domain.to(x.device))
-    check_batch(target, x, y, output.reshape(len(x), -1).shape[1])
+    outputs = output[0].numel()
+    target = TorchModel(model, choose_loss(loss, output, y), domain.to(x.device), outputs=outputs)
+    check_batch(target, x, y, outputs)
     _check_loss(target, x, output, y)
     if not needs_gradients:
         return replace(target, differentiable=_has_gradients(target, x, y))

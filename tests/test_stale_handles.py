@@ -7,7 +7,7 @@ import pytest
 
 from flowdro import storage
 from flowdro.base import files
-from flowdro.settings.parsing import read_yaml
+from flowdro.base.yaml_files import read_yaml
 
 
 @pytest.fixture

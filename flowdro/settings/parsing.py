@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import resources
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -21,7 +20,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError
-from flowdro.base.files import reread_if_stale
+from flowdro.base.yaml_files import read_yaml
 
 Config = TypeVar("Config")
 ByKey = Callable[[type], dict[str, Any]]
@@ -62,21 +61,6 @@ def read_config(job: str, name: str) -> dict[str, Any]:
         return read_yaml(Path(name).expanduser())
     check_choice("preset", name, presets(job))
     return read_yaml(presets(job)[name])
-
-
-def read_yaml(file: Traversable) -> dict[str, Any]:
-    try:
-        # Given bytes, the parser finds the encoding from the byte-order mark.
-        settings = yaml.load(reread_if_stale(file.read_bytes), _StrictLoader)
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}.") from error
-    except yaml.YAMLError as error:
-        raise InputError(
-            f"{file} is not valid YAML in UTF-8: {' '.join(str(error).split())}"
-        ) from error
-    if not isinstance(settings, dict | None):
-        raise InputError(f"{file} must hold keys and values, as in 'radius: 1'.")
-    return settings or {}
 
 
 def build_config(
@@ -148,24 +132,6 @@ def defaults_of(kind: type) -> dict[str, Any]:
 def changed(config: Any) -> dict[str, Any]:
     """The dotted keys that are not at their defaults, with their values."""
     return {k: v for k, v in values_of(config).items() if v != defaults_of(type(config))[k]}
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [str(key.value) for key, _ in node.value]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise yaml.YAMLError(f"the key {repeated[0]!r} appears twice. Keep one.")
-        return super().construct_mapping(node, deep)
-
-    def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
-        # YAML 1.1 reads a time of 2:00:00 as the number 7200, and an account 0123 as 83.
-        misread = ":" in node.value or re.fullmatch(r"0\d+", node.value)
-        return node.value if misread else super().construct_yaml_int(node)
-
-
-_StrictLoader.add_constructor("tag:yaml.org,2002:int", _StrictLoader.construct_yaml_int)
 
 
 def flattened(

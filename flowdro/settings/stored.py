@@ -15,6 +15,7 @@ import yaml
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import short_hash
+from flowdro.base.yaml_files import read_yaml
 from flowdro.runs.folder import RunFolder, another_run
 from flowdro.settings.job_config import CONTENTS, JobConfig, RunConfig
 from flowdro.settings.parsing import (
@@ -24,7 +25,6 @@ from flowdro.settings.parsing import (
     flattened,
     keys_of,
     parsed,
-    read_yaml,
     replaced,
     values_of,
 )

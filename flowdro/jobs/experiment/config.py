@@ -8,10 +8,11 @@ from flowdro.base.checks import check_choice, check_positive
 from flowdro.base.errors import InputError
 from flowdro.base.files import digest
 from flowdro.base.imports import is_spec
+from flowdro.base.yaml_files import read_yaml
 from flowdro.datamodules.core.options import DataSource, LearningTask
 from flowdro.runs.folder import SUGGESTED_RULES
 from flowdro.settings.job_config import JobConfig
-from flowdro.settings.parsing import as_plain, read_yaml
+from flowdro.settings.parsing import as_plain
 from flowdro.training.config import PretrainConfig, TrainerConfig
 
 MODELS = ("auto", "mlp", "lenet", "convnet", "vgg16")

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, RunError
+from flowdro.base.yaml_files import read_yaml
 from flowdro.datamodules.sources import open_data
 from flowdro.jobs.experiment.loading import Experiment
 from flowdro.jobs.pareto.algorithms.base import Split, TunedAlgorithm
@@ -24,7 +25,6 @@ from flowdro.privacy.mechanisms.dpm_minmax import RandomisedFlow
 from flowdro.privacy.pareto.axes import corners
 from flowdro.privacy.pareto.space import Array, Axis, Categorical, Integer, Real, Settings
 from flowdro.privacy.pareto.terms import EMPIRICAL
-from flowdro.settings.parsing import read_yaml
 from flowdro.settings.stored import StoredSettings
 from flowdro.training.config import TrainerConfig
 from flowdro.training.devices import choose_device, device_name

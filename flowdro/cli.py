@@ -119,6 +119,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     import yaml
 
     from flowdro.settings import parsing
+    from flowdro.settings.stored import read_settings
 
     command = COMMANDS[name]
     kind = load(f"flowdro.{command.config}")
@@ -130,7 +131,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     flags = _flags(arguments, command, parsing.keys_of(kind))
     printing = flags.pop("print_config", "false") != "false"
     preset = flags.pop("config", None if "data" in flags else command.preset)
-    base = {} if preset is None else parsing.read_config(name, preset)
+    base = {} if preset is None else read_settings(name, kind, preset)
     config = parsing.build_config(kind, base, flags, preset if parsing.is_preset(preset) else None)
     if printing:
         plain = parsing.as_plain(config)

@@ -92,11 +92,6 @@ def opened(folder: Path, own: Callable[[dict[str, Any]], nn.Module | None]) -> R
         if name != "schema" and digest(folder / name) != expected:
             raise InputError(f"{folder / name} is not the file that was released. Restore it.")
     given = storage.RELEASE.read_json(folder / "preprocessing.json", "kind", "classes", "model")
-    if "reading" not in given:
-        # Version 1 kept no scale. It left the user's arrays as they were, and only for the user's
-        # data does it say how it was divided.
-        is_own = any("division into training" in caveat for caveat in privacy["caveats"])
-        given["reading"] = {"scale": 255 if given["kind"] == "image" and not is_own else 1}
     with storage.RELEASE.reading(path := folder / "weights.safetensors"):
         weights = load_file(path)
     stored = given.get("own_model") or {}

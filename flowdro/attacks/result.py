@@ -121,7 +121,7 @@ class AttackResult:
     def load(cls, path: Path) -> Self:
         """The inverse of `save`."""
         tensors, facts = storage.ATTACK_RESULT.read_tensors(path)
-        return cls(**tensors, seconds=facts["seconds"], gradients=facts.get("gradients"))
+        return cls(**tensors, seconds=facts["seconds"], gradients=facts["gradients"])
 
     def _tensors(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -95,7 +95,7 @@ class RunFolder:
 
     def damaged(self, *patterns: str, but: Sequence[str] = ()) -> list[str]:
         """The files that are not as they were when the run was done: all, or those that match."""
-        files = inventory.recorded(self.record)
+        files = self.record.get("files", {})
         return [
             name
             for name in [*files, *["run.json"] * self._from_backup]
@@ -174,7 +174,8 @@ class RunFolder:
         """Remove what is damaged and would be read, so that the work to come makes it again."""
         lost = self.damaged(*inventory.INTERMEDIATE, "config.yaml")
         # What is trained again may differ in its rounding, so it must be measured again.
-        if any(name.startswith("checkpoints/") for name in lost):
+        is_retrained = any(name.startswith("checkpoints/") for name in lost)
+        if self.record.pop("stale_outcomes", False) or is_retrained:
             lost.append("outcomes")
         for name in lost:
             _remove(self.path / name)

@@ -1,16 +1,15 @@
 """The files of a finished run, with a checksum of each, by which damage to them is found."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from flowdro.base.files import digest
 
 # What a run keeps of its way to the results. Everything else is made from these.
 INTERMEDIATE = ("checkpoints/*", "outcomes/*", "curves.csv")
 
-# Files with no checksum are judged by their ends: those of release 1, and the page, which
+# Files with no checksum are judged by their ends: those of migrated runs, and the page, which
 # `flowdro report` writes anew.
 _ENDINGS = {".csv": b"\n", ".yaml": b"\n", ".png": b"IEND\xaeB`\x82", ".html": b"</html>"}
 
@@ -24,15 +23,6 @@ def take(folder: Path, members: Iterable[str]) -> Inventory:
         path.relative_to(folder).as_posix(): None if path.suffix == ".html" else digest(path)[:16]
         for path in sorted(filter(Path.is_file, paths))
     }
-
-
-def recorded(record: Mapping[str, Any]) -> Inventory:
-    """The files that a run had when it was last done. Release 1 listed only some of them."""
-    if "files" in record or record["status"] != "done" or "figures" not in record:
-        return record.get("files", {})
-    figures = (f"figures/{name}.png" for name in record["figures"])
-    maps = [*record.get("flows", ()), *record.get("mechanisms", ())]
-    return dict.fromkeys(["results.csv", "config.yaml", *figures, *maps])
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

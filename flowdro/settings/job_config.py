@@ -44,9 +44,6 @@ class RunConfig:
     INCIDENTAL: ClassVar[tuple[str, ...]] = ("out", "overwrite", "data_dir", "wandb")
     # Pairs of keys, of which a flag for one clears the other from the preset.
     ALTERNATIVES: ClassVar[tuple[tuple[str, str], ...]] = ()
-    # For a key that earlier runs lack, the value that they had in effect, if not its default.
-    # A subclass lists only its own: see `former`.
-    FORMER: ClassVar[dict[str, Any]] = {}
     # Lists to which a later command may add values, and of which only those are then computed.
     EXTENDABLE: ClassVar[tuple[str, ...]] = ()
 
@@ -63,12 +60,6 @@ class RunConfig:
             for key, value in values_of(self).items()
             if key not in self.INCIDENTAL and key.partition(".")[0] not in self.INCIDENTAL
         }
-
-    @classmethod
-    def former(cls) -> dict[str, Any]:
-        """The `FORMER` values of this class and of its bases."""
-        tables = (vars(base).get("FORMER", {}) for base in reversed(cls.__mro__))
-        return {key: value for table in tables for key, value in table.items()}
 
     def chosen(self) -> Origin:
         """Its `origin`. Of a config that was made in code, every key counts as given."""

@@ -4,19 +4,16 @@ A setting that differs is kept from the run if the user chose it neither then no
 values of an `EXTENDABLE` list extend the run. Any other difference makes it another run.
 """
 
-import functools
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import Any, Self, TypeVar
-
-import yaml
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import short_hash
 from flowdro.base.yaml_files import read_yaml
-from flowdro.runs.folder import RunFolder, another_run
+from flowdro.runs.folder import RunFolder, another_run, holds_run
 from flowdro.settings.job_config import CONTENTS, JobConfig, RunConfig
 from flowdro.settings.parsing import (
     Origin,
@@ -25,9 +22,11 @@ from flowdro.settings.parsing import (
     flattened,
     keys_of,
     parsed,
+    read_config,
     replaced,
     values_of,
 )
+from flowdro.storage.migrations import UNKNOWN_PRESET, stored_settings
 
 AnyRun = TypeVar("AnyRun", bound=RunConfig)
 AnyJob = TypeVar("AnyJob", bound=JobConfig)
@@ -38,13 +37,15 @@ class Reconciliation:
     """How a command differs from a stored run, by dotted key.
 
     Attributes:
-        kept: The run's values that stand in for changed defaults or a changed preset.
+        kept: The run's values that stand in for those that the user did not choose.
+        outdated: Those of them whose default or preset has changed since.
         lists: Each extendable list that differs: the run's values, and then any further ones.
         extended: The lists that have further values.
         conflicts: The differences that make it another run, in words.
     """
 
     kept: dict[str, Any] = field(default_factory=dict)
+    outdated: dict[str, Any] = field(default_factory=dict)
     lists: dict[str, list[Any]] = field(default_factory=dict)
     extended: list[str] = field(default_factory=list)
     conflicts: dict[str, str] = field(default_factory=dict)
@@ -79,9 +80,9 @@ class StoredSettings:
     def config(self, kind: type[AnyRun]) -> AnyRun:
         if not self.values:
             raise InputError("the run's config.yaml is missing or damaged. Run its command again.")
-        return replaced(
-            kind(origin=Origin(None, [], [])), parsed(kind, kind.former() | {**self.values})
-        )
+        values = stored_settings(self.record["job"], self.values)
+        known = {key: value for key, value in values.items() if key in keys_of(kind)}
+        return replaced(kind(origin=Origin(None, [], [])), parsed(kind, known))
 
     def reconcile(self, job: str, config: RunConfig, here: Mapping[str, Any]) -> Reconciliation:
         """Compare `config`, whose identity is `here`, with the run."""
@@ -89,16 +90,20 @@ class StoredSettings:
         if self.record["job"] != job:
             found.conflicts["job"] = f"job is {self.record['job']} there and {job} here"
             return found
-        values = defaults_of(type(config)) | config.former() | _release_1(job)["defaults"]
-        values |= {**self.record["identity"], **self.values}
-        there = values | {k: v for k, v in self.record["identity"].items() if CONTENTS in str(v)}
-        chosen = self._chosen(config.chosen(), there)
+        identity = stored_settings(job, self.record.get("identity", {}))
+        values = defaults_of(type(config)) | identity | dict(self.values)
+        there = values | {key: each for key, each in identity.items() if CONTENTS in str(each)}
+        chosen = self._chosen(config.chosen())
         for key in (key for key in here if there[key] != here[key]):
             then, now = there[key], here[key]
             extendable = key in config.EXTENDABLE and None not in (then, now)
             further = [item for item in now if item not in then] if extendable else []
-            if key not in chosen and (further or not extendable):
+            if key not in chosen:
                 found.kept[key] = values[key]
+                # The run may also have settled a value itself, or have been extended.
+                is_same_default = identity.get(key, then) == now or (extendable and not further)
+                if not is_same_default:
+                    found.outdated[key] = values[key]
             elif extendable and not _functions(further) & _functions(then):
                 # An item that is given again may name a file that has moved.
                 given = dict(zip(now, values_of(config)[key], strict=True))
@@ -108,18 +113,22 @@ class StoredSettings:
                 found.conflicts[key] = f"{key} is {then} there and {now} here"
         return found
 
-    def _chosen(self, now: Origin, there: Mapping[str, Any]) -> set[str]:
-        """The keys that the user chose, for the run or now."""
-        if "origin" in self.record:
-            then = Origin(**self.record["origin"])
-            presets = [] if then.preset == now.preset else then.preset_keys + now.preset_keys
-            return {*then.given, *now.given, *presets}
-        # Release 1 recorded no origin, and its identities held just the keys off their defaults.
-        preset = _release_1(self.record["job"])["presets"].get(now.preset)
-        if preset is None:
-            return {*self.record["identity"], *now.given, *now.preset_keys}
-        edited = {key for key in preset if there[key] != preset[key]}
-        return edited | (self.record["identity"].keys() - preset.keys()) | {*now.given}
+    def _chosen(self, now: Origin) -> set[str]:
+        """The keys that the user chose, for the run or now. To change the preset is to choose."""
+        then = Origin(**self.record["origin"])
+        if then.preset in (now.preset, UNKNOWN_PRESET):
+            return {*then.given, *now.given}
+        return {*then.given, *now.given, *then.preset_keys, *now.preset_keys}
+
+
+def read_settings(job: str, kind: type, name: str) -> dict[str, Any]:
+    """The settings that `--config` names. An unedited run's lose the keys that are gone."""
+    file = Path(name).expanduser()
+    if file.name == "config.yaml" and holds_run(file.parent):
+        run = RunFolder.open(file.parent)
+        if run.record["job"] == job and (values := StoredSettings.of(run, kind).values):
+            return dict(values)
+    return read_config(job, name)
 
 
 def adopt(run: RunFolder, job: str, config: AnyJob) -> tuple[AnyJob, list[str]]:
@@ -137,7 +146,7 @@ def adopt(run: RunFolder, job: str, config: AnyJob) -> tuple[AnyJob, list[str]]:
         if conflict := stored.reconcile(job, config, identity).conflict:
             raise another_run(run.path, conflict)
         run.extension = {key: identity[key] for key in found.extended}
-    return config, kept_notes(found.kept)
+    return config, kept_notes(found.outdated)
 
 
 def kept_notes(kept: Mapping[str, Any]) -> list[str]:
@@ -153,42 +162,30 @@ def check_files(config: JobConfig, identity: Mapping[str, Any], since: str, reme
             raise InputError(f"the file given as {key} has changed since {since}. {remedy}")
 
 
-def naming_settings(job: str, config: RunConfig) -> dict[str, Any]:
-    """What names the default folder: the identity that release 1 would give the same command."""
-    first, origin, identity = _release_1(job), config.chosen(), config.identity()
-    given = {key: identity[key] for key in origin.given if key in identity}
-    own = {key: identity[key] for key in origin.preset_keys if key in identity}
-    preset = first["presets"].get(origin.preset, own)
-    for pair in config.ALTERNATIVES:
-        if any(given.get(key) is not None for key in pair):
-            preset = {key: value for key, value in preset.items() if key not in pair}
-    defaults = defaults_of(type(config)) | first["defaults"]
-    return {k: v for k, v in (preset | given).items() if k in identity and v != defaults[k]}
-
-
-def default_folder(job: str, label: str, settings: Mapping[str, Any]) -> Path:
-    """A folder under runs/ that the same command always gets."""
-    plain = "".join(letter if letter.isalnum() else "-" for letter in label)[:40]
-    return Path("runs") / f"{job}-{plain}-{short_hash(settings)}"
-
-
 def folder_for(job: str, config: JobConfig) -> Path:
-    """The run's `out`, or else the folder that is named after its data and settings."""
+    """The run's `out`, or else its default folder, which is named after its data."""
     if config.out is not None:
         return Path(config.out).expanduser()
-    settings = naming_settings(job, config)
-    values = values_of(config) | _release_1(job)["defaults"] | settings
-    label = config.data if "data" in config.files() else values["data"]
-    label = label or values.get("algorithm", job)
-    return default_folder(job, Path(label).name.split(".")[0], settings)
+    label = config.data or str(getattr(config, "algorithm", job))
+    return default_folder(job, Path(label).name.split(".")[0], config)
+
+
+def default_folder(job: str, label: str, config: RunConfig) -> Path:
+    """The folder under runs/ that the same command always gets, even if defaults have changed."""
+    identity = config.identity()
+    plain = "".join(letter if letter.isalnum() else "-" for letter in label)[:40]
+    named = Path("runs") / f"{job}-{plain}-{short_hash(identity)}"
+    if named.exists():
+        return named
+    for path in sorted(named.parent.glob(f"{job}-{plain}-{'[0-9a-f]' * 8}")):
+        with suppress(InputError, KeyError):
+            stored = StoredSettings.of(RunFolder.open(path), type(config))
+            difference = stored.reconcile(job, config, identity)
+            if not difference.conflicts and not difference.lists:
+                return path
+    return named
 
 
 def _functions(items: list[Any]) -> set[str]:
     """The names of the user's functions in a list of an identity. Results are stored by name."""
     return {item.rpartition(":")[2] for item in map(str, items) if item.startswith(CONTENTS)}
-
-
-@functools.cache
-def _release_1(job: str) -> dict[str, Any]:
-    text = (resources.files("flowdro.configs") / "release-1.yaml").read_bytes()
-    return yaml.safe_load(text).get(job, {"defaults": {}, "presets": {}})

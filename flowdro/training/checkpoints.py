@@ -16,6 +16,7 @@ from flowdro.base.errors import InputError, RunError
 from flowdro.base.files import atomic_path, reread_if_stale
 from flowdro.base.progress import ProgressListener
 from flowdro.lightning_modules.base import reading_due
+from flowdro.storage.migrations import Stored
 from flowdro.training.distributed import DistributedContext
 from flowdro.training.isolation import random_states, set_random_states
 
@@ -28,20 +29,17 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             torch.save(checkpoint, file)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        form, name = storage.CHECKPOINT, CheckpointCallback.__name__
         # Only what fails after the reading is damage, for which the remedy is to delete the file.
         content = io.BytesIO(reread_if_stale(Path(path).read_bytes))
         try:
             checkpoint = torch.load(content, "cpu", weights_only=True)
-            # Version 1 kept the callback's state under this name.
-            state = checkpoint["callbacks"].get(name) or checkpoint["callbacks"]["Supervisor"]
+            (version,) = [s["format"] for s in checkpoint["callbacks"].values() if "format" in s]
         except Exception as error:  # A cut or garbled file can fail in any way.
-            raise InputError(f"the checkpoint {path} is damaged. {form.remedy}") from error
-        form.check(path, state["format"])
-        weights = checkpoint["state_dict"]
-        if state["format"] < form.version:
-            weights = form.migrated(weights, state["format"])
-        return checkpoint | {"callbacks": {name: state}, "state_dict": weights}
+            remedy = storage.CHECKPOINT.remedy
+            raise InputError(f"the checkpoint {path} is damaged. {remedy}") from error
+        stored = Stored(Path(path), checkpoint, checkpoint["state_dict"])
+        stored = storage.CHECKPOINT.upgraded(stored, version)
+        return stored.facts | {"state_dict": stored.tensors}
 
 
 @dataclass(eq=False)

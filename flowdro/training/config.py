@@ -35,6 +35,8 @@ class TrainerConfig:
 class PretrainConfig:
     """How a built-in model is trained, if the cache does not hold it yet.
 
+    On a table, the weights that did best on the validation data are kept.
+
     Attributes:
         width: The first layer's width. By default, the model's usual one.
         epochs: Passes over the training data. By default 20, held to between 500 and 10,000 steps.
@@ -44,9 +46,6 @@ class PretrainConfig:
         flip: Mirror half of the images.
         shift: Translate each image by up to this many pixels.
         seed: The model's own seed, so that runs with different seeds attack the same model.
-        early_stopping: On a table, keep the weights that did best on the validation data.
-        standard_units: Learn alike in any units: count a regression's error in standard deviations,
-            and a table's columns from amid their values if those are far from zero.
     """
 
     width: int | None = None
@@ -57,8 +56,6 @@ class PretrainConfig:
     flip: bool = False
     shift: int = 0
     seed: int = 0
-    early_stopping: bool = True
-    standard_units: bool = True
 
     def check(self) -> None:
         check_fields(check_positive, self, "pretrain", ["width", "epochs", "batch_size", "lr"])

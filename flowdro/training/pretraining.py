@@ -51,8 +51,7 @@ def pretrain_model(
     with seeded(config.seed, runner.device):
         network = build_network(name, schema, x.cpu(), y.cpu(), config.width)
     regression = schema.classes is None
-    stops_early = config.early_stopping and schema.kind == "table"
-    scales_error = config.standard_units and regression
+    stops_early = schema.kind == "table"
     module = Predictor(
         network,
         regression=regression,
@@ -60,14 +59,13 @@ def pretrain_model(
         weight_decay=config.weight_decay,
         flip=config.flip,
         shift=config.shift,
-        label_std=label_std(y) if scales_error else 1.0,
+        label_std=label_std(y) if regression else 1.0,
         held_out=examples(val, _VALIDATION_SAMPLES) if stops_early else None,
     )
     # What has no effect is left out, so that networks cached before it existed are still found.
     recipe = asdict(config)
-    del recipe["early_stopping"], recipe["standard_units"]
     origins = [schema.label_origin, *(column.origin for column in schema.columns or ())]
-    effects = {"early_stopping": stops_early, "scaled_error": scales_error, "shifted": any(origins)}
+    effects = {"early_stopping": stops_early, "scaled_error": regression, "shifted": any(origins)}
     recipe |= {key: True for key, holds in effects.items() if holds}
     with _cached(runner, name, recipe, provenance) as shared:
         batches = _batches(train, config)

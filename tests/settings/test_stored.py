@@ -15,6 +15,7 @@ from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.runs.folder import RunFolder
 from flowdro.settings.parsing import build_config, read_config
 from flowdro.settings.stored import StoredSettings, folder_for
+from flowdro.storage.migrations import FORMER_SETTINGS
 
 SHORT = ["--flow.steps=10", "--evaluation.steps=2", "--evaluation.methods=[]"]
 SHORT += ["--certificate.seconds=0"]
@@ -110,7 +111,8 @@ def test_release_1s_runs_keep_theirs(release_1, later):
 def test_a_sweep_keeps_the_grid_of_its_preset(cli, later, tmp_path):
     (tmp_path / "s").mkdir()
     (tmp_path / "s/config.yaml").write_text(cli("sweep", "--print_config").out)
-    RunFolder(tmp_path / "s", {"job": "sweep", "identity": {}}).update(status="incomplete")
+    origin = {"preset": "digits-radii", "preset_keys": ["jobs"], "given": []}
+    RunFolder(tmp_path / "s", {"job": "sweep", "origin": origin}).update(status="incomplete")
     assert "radius=0.35" in later("flowdro", "sweep", "--dry_run", "--out=s").stdout
     assert "radius=0.35" not in later("flowdro", "sweep", "--dry_run").stdout
 
@@ -140,18 +142,40 @@ def test_what_the_user_chose_is_never_replaced(then, now, key):
 
 
 def test_a_key_that_a_run_lacks_has_its_former_value(monkeypatch):
-    monkeypatch.setattr(AttackConfig, "FORMER", {"flow.lr": 0.5})
-    monkeypatch.setattr("flowdro.settings.stored._release_1", lambda job: {"defaults": {}})
+    monkeypatch.setitem(FORMER_SETTINGS, "attack", {"flow.lr": 0.5})
     config = build_config(AttackConfig, {"radius": 1})
     record = {"job": "attack", "identity": {"radius": [1]}, "origin": vars(config.origin)}
     found = StoredSettings(record).reconcile("attack", config, config.identity())
     assert found.applied(config).flow.lr == 0.5
 
 
-def test_the_default_folder_is_release_1s():
-    line = {"search": "random", "error.replications": 5, "error.fresh_replications": 10}
-    config = build_config(ParetoConfig, read_config("pareto", "svt") | {"seed": 3}, line, "svt")
-    assert folder_for("pareto", config) == Path("runs/pareto-svt-1fa76996")
+def test_a_value_that_the_run_settled_itself_is_kept_without_a_note():
+    found = reconciled(configured(), configured(), **{"flow.field": "mlp"})
+    assert found.kept == {"flow.field": "mlp"}
+    assert not found.outdated
+
+
+def test_the_default_folder_is_that_of_the_same_command_alone(release_1):
+    def folder(**flags):
+        line = {"search": "random", "error.replications": 5, "error.fresh_replications": 10}
+        config = build_config(ParetoConfig, read_config("pareto", "svt"), line | flags, "svt")
+        return folder_for("pareto", config)
+
+    assert folder() == folder(seed=0) == Path("runs/pareto-svt-1fa76996")
+    assert not folder(seed=1).exists()
+
+
+def test_a_stored_config_opens_with_keys_that_are_gone(release_1, cli):
+    with Path("runs/attack/config.yaml").open("a") as file:
+        file.write("gone: 1\n")
+    shown = cli("attack", "--config=runs/attack/config.yaml", "--print_config")
+    assert yaml.safe_load(shown.out)["radius"] == [0.25, 0.5]
+
+
+def test_figures_of_a_model_that_is_no_longer_trained_are_measured_again(release_1):
+    for name, is_kept in [("attack", False), ("defend", True), ("privatize", True)]:
+        RunFolder.open(f"runs/{name}").begin({}, "running")
+        assert Path(f"runs/{name}/outcomes").exists() == is_kept
 
 
 def test_a_users_attack_counts_by_its_contents(tmp_path):

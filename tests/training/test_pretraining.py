@@ -35,14 +35,14 @@ def test_early_stopping_resumes_exactly_after_its_best_step():
     )
     schema = Schema("table", (8,), ["a", "b"], columns=[Column(str(n)) for n in range(8)])
 
-    def fit(provenance, stop=None, **settings):
+    def fit(provenance, stop=None, held_out=val):
         runner = FitRunner(CPU, TrainerConfig(checkpoint_seconds=0), StopAtStep(stop))
-        config = PretrainConfig(epochs=100, **settings)
-        return pretrain_model("mlp", config, train, val, schema, runner, provenance)[0](val.x)
+        config = PretrainConfig(epochs=100)
+        return pretrain_model("mlp", config, train, held_out, schema, runner, provenance)[0](val.x)
 
     expected, cached = fit(None), {"data": "noise"}
     # The labels are noise, so the longer the network learns them, the worse it does.
-    overfitted = fit(cached, early_stopping=False)
+    overfitted = fit(None, held_out=train)
     assert F.cross_entropy(expected, val.y) < F.cross_entropy(overfitted, val.y) - 0.3
     for step in (50, 75):
         with pytest.raises(KeyboardInterrupt):

@@ -39,7 +39,6 @@ class AttackConfig(ExperimentConfig):
     ALTERNATIVES: ClassVar = (("radius", "penalty"), ("flow.steps", "flow.epochs"))
     EXTENDABLE: ClassVar = ("radius", "flows", "evaluation.methods", "groups")
     INCIDENTAL: ClassVar = (*ExperimentConfig.INCIDENTAL, "fail_under", "fail_on")
-    FORMER: ClassVar = {"flows": ["flow"], "match": "flow", "certificate.seconds": 0.0}
 
     radius: list[float] | None = None
     penalty: list[float] | None = None

@@ -29,7 +29,6 @@ class DefendConfig(ExperimentConfig):
     """
 
     ALTERNATIVES: ClassVar = (("robust.steps", "robust.epochs"), ("flow.steps", "flow.epochs"))
-    FORMER: ClassVar = {"certificate.seconds": 0.0}
 
     radius: float | None = None
     attack_radius: list[float] | None = None

@@ -51,7 +51,6 @@ class ExperimentConfig(JobConfig):
         *("trainer.checkpoint_seconds", "evaluation.batch_size"),
     )
     CODE: ClassVar = ("model", "loss", "encode", "evaluation.methods")
-    FORMER: ClassVar = {"pretrain.early_stopping": False, "pretrain.standard_units": False}
 
     data: str = "digits"
     bounds: tuple[float, float] | None = None
@@ -78,7 +77,7 @@ class ExperimentConfig(JobConfig):
             normalized=self.normalized,
             rules=read_yaml(Path(self.columns).expanduser()) if self.columns else {},
             # The user's model and loss get each column in its own units.
-            shifted=self.pretrain.standard_units and not is_own,
+            shifted=not is_own,
         )
 
     @property

@@ -126,7 +126,6 @@ class ParetoConfig(PrivateTrainingConfig):
     )
     # Later trials were proposed from each, and the total ε counts every run that was made.
     IRREPLACEABLE: ClassVar = ("checkpoints/trial-*", "outcomes/fresh-*", "outcomes/release-*")
-    FORMER: ClassVar = {"every_epoch": False}
     CODE: ClassVar = ("model", "loss", "privacy.oracle", "error.oracle")
 
     algorithm: Literal["dpsgd", "svt", "own", "minmax"] = "dpsgd"

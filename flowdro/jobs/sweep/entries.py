@@ -9,7 +9,8 @@ from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError
 from flowdro.jobs.registry import JOBS
 from flowdro.jobs.sweep.config import SweepConfig
-from flowdro.settings.parsing import changed, flattened, is_preset, keys_of, read_config
+from flowdro.settings.parsing import changed, flattened, is_preset, keys_of
+from flowdro.settings.stored import read_settings
 
 MOST_TASKS = 10_000
 
@@ -84,7 +85,10 @@ def _entry(given: dict[str, Any], sweep: SweepConfig) -> SweepEntry:
         if not isinstance(values, list) or not values:
             raise InputError(f"the grid of {name} needs a list of one or more values for {key}.")
     source = given.get("config", None if "data" in fixed | grid else JOBS[job].preset)
-    base = source or {} if isinstance(source, dict | None) else read_config(job, str(source))
+    if isinstance(source, dict | None):
+        base = source or {}
+    else:
+        base = read_settings(job, JOBS[job].config_class, str(source))
     return SweepEntry(name, job, source if is_preset(source) else None, base, fixed, grid)
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,7 @@ from flowdro.launch.manifest import JobManifest, manifest_for
 from flowdro.launch.status import failures, tally, task_statuses
 from flowdro.reporting.summary import Summary, summarise
 from flowdro.runs.folder import RunFolder, claim, holds_run
-from flowdro.settings.parsing import changed
-from flowdro.settings.stored import StoredSettings, default_folder, kept_notes, naming_settings
+from flowdro.settings.stored import StoredSettings, default_folder, kept_notes
 from flowdro.slurm.scheduler import Scheduler
 
 _MOST_FAILURES_SHOWN = 5
@@ -33,8 +31,7 @@ def sweep(config: SweepConfig, listener: ProgressListener) -> Summary:
     if config.out is not None:
         path = Path(config.out).expanduser()
     else:
-        naming = naming_settings("sweep", config)
-        path = default_folder("sweep", entries_of(replace(config, **naming))[0].name, naming)
+        path = default_folder("sweep", entries_of(config)[0].name, config)
     config, kept = _with_stored_jobs(config, path)
     points = plan(config, cluster)
     if config.dry_run:
@@ -74,9 +71,8 @@ def _with_stored_jobs(config: SweepConfig, path: Path) -> tuple[SweepConfig, dic
     if not stored.values:
         return config, {}
     # A sweep may grow, so it is its tasks that decide whether it is another sweep.
-    record = {**stored.record, "identity": changed(stored.config(SweepConfig))}
-    found = replace(stored, record=record).reconcile("sweep", config, config.identity())
-    return found.applied(config), found.kept
+    found = stored.reconcile("sweep", config, config.identity())
+    return found.applied(config), found.outdated
 
 
 def _preview(points: Mapping[str, GridPoint], scheduler: Scheduler) -> Summary:

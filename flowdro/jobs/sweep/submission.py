@@ -61,8 +61,9 @@ class Submission:
             shared = self._queue(missing, states, group)
             for name in outdated:
                 shutil.rmtree(self.run.path / "tasks" / name, ignore_errors=True)
+            self.run.record["origin"] = asdict(self.config.chosen())
             self.run.begin(as_plain(replace(self.config, out=None, overwrite=False)), "queued")
-            self.run.update(tasks=records, group=group, origin=asdict(self.config.chosen()))
+            self.run.update(tasks=records, group=group)
             for name in (p.name for p in missing if states[p.name].state == "done"):
                 RunFolder.open(self.run.path / "tasks" / name).update(status="queued")
         if states[SUMMARY].active and (job := states[SUMMARY].job):
@@ -122,9 +123,9 @@ class Submission:
                 if found.extended and (status.active or replaceable):
                     found.conflicts["lists"] = f"it is under way with another {found.extended[0]}"
                 if not (change := found.conflict):
-                    kept_by_entry.setdefault(point.entry, {}).update(found.kept)
+                    kept_by_entry.setdefault(point.entry, {}).update(found.outdated)
                     extended += [name] if found.extended else []
-                    self._keep(point, found.kept)
+                    self._keep(point, found.outdated)
                     continue
             if not replaceable:
                 raise InputError(

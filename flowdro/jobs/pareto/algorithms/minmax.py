@@ -2,14 +2,12 @@
 
 from dataclasses import fields, replace
 from functools import cached_property, partial
-from importlib import resources
 
 import numpy as np
 from numpy.random import Generator
 
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, RunError
-from flowdro.base.yaml_files import read_yaml
 from flowdro.datamodules.sources import open_data
 from flowdro.jobs.experiment.loading import Experiment
 from flowdro.jobs.pareto.algorithms.base import Split, TunedAlgorithm
@@ -25,7 +23,7 @@ from flowdro.privacy.mechanisms.dpm_minmax import RandomisedFlow
 from flowdro.privacy.pareto.axes import corners
 from flowdro.privacy.pareto.space import Array, Axis, Categorical, Integer, Real, Settings
 from flowdro.privacy.pareto.terms import EMPIRICAL
-from flowdro.settings.stored import StoredSettings
+from flowdro.settings.parsing import build_config, presets, read_config
 from flowdro.training.config import TrainerConfig
 from flowdro.training.devices import choose_device, device_name
 from flowdro.training.runner import FitRunner
@@ -36,15 +34,15 @@ _SHARED_KEYS = ("data", "label", "test_data", "max_samples", "seed", "data_dir",
 class MinMaxMechanism(TunedAlgorithm):
     """A run fits the mechanism with some settings, and trains a new panel against it.
 
-    The classifier and the defaults are those that `privatize` had for that data in release 1.
-    They are no settings of the search, so following later presets would change a resumed one.
+    The classifier and the defaults are those of the preset that `privatize` has for that data.
+    They are no settings of the search, so a change to that preset would change a resumed one.
     """
 
     def __init__(self, config: ParetoConfig) -> None:
-        first = read_yaml(resources.files("flowdro.configs") / "release-1.yaml")["privatize"]
-        values = first["defaults"] | first["presets"].get(config.source.data, {})
+        data = config.source.data
+        preset = read_config("privatize", data) if data in presets("privatize") else {}
         self.config = replace(
-            StoredSettings({}, values).config(PrivatizeConfig),
+            build_config(PrivatizeConfig, preset),
             **{key: getattr(config, key) for key in _SHARED_KEYS},
             mechanisms=["dpm-minmax"],
             trainer=TrainerConfig(config.trainer.accelerator),

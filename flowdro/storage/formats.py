@@ -1,0 +1,26 @@
+"""Every kind of stored file, and the version of it that is written today.
+
+Raise a version when the file's meaning changes, and add the step to it in `migrations`.
+"""
+
+from flowdro.storage.files import StoredFormat
+
+RUN = StoredFormat("run", 2, "Run its command with --overwrite, to start afresh.")
+MANIFEST = StoredFormat("jobs", remedy="End its jobs with scancel, delete it, and submit again.")
+DIAGNOSIS = StoredFormat("diagnosis")
+LOCAL_QUEUE = StoredFormat("local queue")
+FLOW = StoredFormat("flow", 2)
+GUIDED_FLOW = StoredFormat("guided flow")
+CHECKPOINT = StoredFormat("checkpoint", 2)
+FITTED_WEIGHTS = StoredFormat("weights", 2)
+DEFENDED_MODEL = StoredFormat("model")
+MECHANISM = StoredFormat("mechanism", 3)
+LEAKAGE = StoredFormat("leakage")
+ATTACK_RESULT = StoredFormat("outcome", 2)
+ATTACK_PROGRESS = StoredFormat("progress")
+CERTIFICATION = StoredFormat("certification")
+TRIAL = StoredFormat("trial", 2)
+TRIAL_PROGRESS = StoredFormat("trial progress")
+RELEASE = StoredFormat("release", 2, "Restore it from a copy.")
+TUNING = StoredFormat("tuning", 2, "Restore it, or start afresh with --overwrite.")
+PUBLIC_SCHEMA = StoredFormat("schema")

@@ -30,9 +30,9 @@ from flowdro.datamodules.core.samples import Samples
 from flowdro.jobs.defend import run as defend
 from flowdro.jobs.defend.config import DefendConfig
 from flowdro.jobs.defend.report import paired_difference
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.models.loading.weights import save_weights
 from flowdro.problem.objectives import Error
+from flowdro.problem.problem import Problem
 from flowdro.settings.parsing import build_config, read_config
 from flowdro.training.runner import FitRunner
 
@@ -67,7 +67,7 @@ class Bench:
         return build_config(DefendConfig, read_config("defend", self.preset), flags)
 
     @cached_property
-    def experiment(self) -> Experiment:
+    def problem(self) -> Problem:
         """The pretrained model from which every run starts, and its data."""
         return defend.prepare(self.config, FitRunner(CPU))
 
@@ -75,14 +75,14 @@ class Bench:
         """The model, and the processor seconds that it took."""
         robust = replace(self.config.robust, steps=steps, ascents=settings["ascents"])
         config = replace(self.config, robust=robust, seed=seed)
-        training, started = defend.training_of(config, self.experiment), time.process_time()
+        training, started = defend.training_of(config, self.problem), time.process_time()
         radius = self.radius * settings["factor"]
         model, _ = training.fit(settings["defence"], radius, FitRunner(CPU))
         return model, time.process_time() - started
 
     def judge(self, model: nn.Module, samples: Samples, steps: int) -> dict[str, Any]:
         """The clean accuracy on all the samples, and which of some `refine` gets wrong."""
-        target = replace(self.experiment.problem.target, model=model)
+        target = replace(self.problem.target, model=model)
         config = EvaluationConfig(steps=steps)
         evaluator = AttackEvaluator(target, Error(target.loss, 1.0), samples, config)
         some = replace(evaluator, samples=drawn(samples, self.samples))
@@ -123,7 +123,7 @@ def main(bench: Bench, seeds: int, folder: Path, grid: int | None = None) -> Non
             steps = math.ceil(share * bench.seconds * rate)
             model, seconds = bench.train(settings, seed, steps)
             save_weights(model, folder / f"{name}.safetensors", {})
-            samples = bench.experiment.test if test else bench.experiment.problem.val
+            samples = bench.problem.test if test else bench.problem.val
             found = bench.judge(model, samples, bench.steps if test else math.ceil(bench.steps / 5))
             return found | {"steps": steps, "seconds": seconds}
 

@@ -143,16 +143,16 @@ def subtraction(bench: Bench, seed: int) -> Leakage:
     path = bench.folder / f"subtraction-{seed}.safetensors"
     if not path.exists():
         config, runner = bench.settings("missing-digit", {}), FitRunner(choose_device())
-        experiment = prepare(config, runner)
-        target, train = experiment.problem.target, experiment.problem.train
+        problem = prepare(config, runner)
+        target, train = problem.target, problem.train
         moments = measure_moments(
             drawn(train, 50_000), lambda x, y: x.flatten(1), 10, target.device
         )
         mechanism = MeanSubtraction(
             target.domain, (moments.mean - moments.means).to(target.domain.scale)
         )
-        panel = Panel(experiment.problem, experiment.schema, config.panel, runner)
-        measure(mechanism, panel, experiment.test, seed).save(path)
+        panel = Panel(problem, problem.schema, config.panel, runner)
+        measure(mechanism, panel, problem.test, seed).save(path)
     return Leakage.load(path)
 
 

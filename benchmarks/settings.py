@@ -19,7 +19,7 @@ from flowdro.datamodules.core.iteration import drawn, examples
 from flowdro.jobs.attack.config import AttackConfig
 from flowdro.jobs.attack.run import prepare
 from flowdro.problem.preflight import make_objective
-from flowdro.training.blockwise_flow import FlowProblem
+from flowdro.problem.problem import Problem
 from flowdro.training.devices import choose_device
 from flowdro.training.runner import FitRunner
 
@@ -57,16 +57,16 @@ class Prepared:
     """A setting's problem, and an evaluator on its test samples."""
 
     config: AttackConfig
-    problem: FlowProblem
+    problem: Problem
     evaluator: AttackEvaluator
 
     @classmethod
     def of(cls, config: AttackConfig) -> "Prepared":
         """Load or pretrain the model."""
-        experiment = prepare(config, FitRunner(choose_device(), config.trainer))
-        target, objective = experiment.problem.target, experiment.problem.objective
-        evaluator = AttackEvaluator(target, objective, experiment.test, config.evaluation)
-        return cls(config, experiment.problem, evaluator)
+        problem = prepare(config, FitRunner(choose_device(), config.trainer))
+        target, objective = problem.target, problem.objective
+        evaluator = AttackEvaluator(target, objective, problem.test, config.evaluation)
+        return cls(config, problem, evaluator)
 
     def aimed_at(self, name: str) -> "Prepared":
         """The same for another objective."""

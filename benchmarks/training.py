@@ -25,7 +25,8 @@ from flowdro.flows.velocity_fields import FIELDS
 from flowdro.jobs.attack.run import prepare
 from flowdro.models.networks import lenet
 from flowdro.problem.budget import Budget
-from flowdro.training.blockwise_flow import FlowProblem, fit_flow
+from flowdro.problem.problem import Problem
+from flowdro.training.blockwise_flow import fit_flow
 from flowdro.training.devices import choose_device
 from flowdro.training.runner import FitRunner
 
@@ -49,13 +50,13 @@ class Laps(ProgressListener):
         self.last = clock()
 
 
-def block_seconds(problem: FlowProblem, config: FlowConfig) -> list[float]:
+def block_seconds(problem: Problem, config: FlowConfig) -> list[float]:
     laps = Laps()
     fit_flow(problem, Budget(1.0), config, FitRunner(problem.target.device, listener=laps), seed=0)
     return laps.seconds
 
 
-def bare_seconds(problem: FlowProblem, config: FlowConfig) -> float:
+def bare_seconds(problem: Problem, config: FlowConfig) -> float:
     """The same field and model in a plain loop, with a fixed penalty and no metrics or clipping."""
     device, model = problem.target.device, problem.target.model
     inputs, labels = problem.train.batch(torch.arange(len(problem.train), device=device))

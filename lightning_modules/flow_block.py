@@ -12,7 +12,6 @@ from flowdro.base.checks import check_positive
 from flowdro.flows.block import openness
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import Flow, labels_for
-from flowdro.flows.latent_space import InputSpace
 from flowdro.lightning_modules.base import BaseModule
 from flowdro.problem.batched import spread
 from flowdro.problem.constraints import Constraint, Radius
@@ -21,6 +20,7 @@ from flowdro.problem.losses import ClassLoss, LossFunction
 from flowdro.problem.model import TorchModel
 from flowdro.problem.objectives import AttackObjective, Error
 from flowdro.problem.preflight import make_objective, make_target, typical_gradient_norm
+from flowdro.problem.space import InputSpace
 
 # The objective is fully sharp for the last fifth of the training.
 _ANNEALING_SHARE = 0.8

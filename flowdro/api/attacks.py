@@ -4,6 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from flowdro.api.problems import AnyBounds, domain_of, make_problem, schema_of, space_for
+from flowdro.api.problems import AnyBounds, make_problem, schema_of, space_for
 from flowdro.api.targets import attack_target
 from flowdro.api.worst_case import ANOTHER_MODEL, NO_OWN_LOSS, OWN_LOSS, FlowMetadata, WorstCase
 from flowdro.attacks.base import TransportMap
@@ -32,7 +33,7 @@ from flowdro.models.wrappers import one_output
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import LossFunction
 from flowdro.problem.objectives import OBJECTIVES
-from flowdro.training.blockwise_flow import FlowProblem, fit_flow
+from flowdro.training.blockwise_flow import check_budget, fit_flow
 from flowdro.training.config import EncoderConfig, TrainerConfig
 from flowdro.training.devices import choose_device
 from flowdro.training.guided_flow import fit_guided_flow
@@ -101,13 +102,20 @@ def worst_case(
     with isolated(seed, runner.device):
         train, val = (part.to(runner.device) for part in _train_and_val(data, seed))
         schema = schema_of(data, train, bounds)
-        domain = domain_of(schema, bounds)
-        target, goal = make_problem(
-            one_output(model), loss, objective, domain, [train, val], runner.device
+        problem = make_problem(
+            one_output(model),
+            schema,
+            train=train,
+            val=val,
+            test=val,
+            loss=loss,
+            objective=objective,
+            bounds=bounds,
+            device=runner.device,
         )
-        space, _ = space_for(encoder, train, domain, runner)
-        problem = FlowProblem(target, goal, space, train, val)
-        problem.check(budget)
+        space, _ = space_for(encoder, train, problem.target.domain, runner)
+        problem = replace(problem, space=space)
+        check_budget(problem, budget)
         fit = partial(fit_guided_flow, config=guidance) if guided else fit_flow
         fitted, _ = fit(problem, budget, flow, runner, seed=seed)
     if callable(loss):
@@ -171,16 +179,20 @@ def evaluate(
         if (loss := loss or worst._own_loss or worst._metadata.loss) == OWN_LOSS:
             raise InputError(NO_OWN_LOSS)
     with isolated(0, device):
-        target: Any
         if worst is None:
-            target, goal, samples, is_table = attack_target(
-                model, data, loss, objective, bounds, columns, device
-            )
+            problem = attack_target(model, data, loss, objective, bounds, columns, device)
         else:
-            samples, domain = as_samples(data, "test").to(device), copy.deepcopy(worst._flow.domain)
-            target, goal = make_problem(
-                one_output(model), loss, worst.objective, domain, [samples], device
+            problem = make_problem(
+                one_output(model),
+                worst._metadata.schema,
+                test=as_samples(data, "test"),
+                loss=loss,
+                objective=worst.objective,
+                domain=copy.deepcopy(worst._flow.domain),
+                device=device,
             )
+        target: Any = problem.target
+        goal, samples, is_table = problem.objective, problem.test, problem.rows is not None
         flows: dict[str, TransportMap] = {}
         if worst is not None and isinstance(flow := worst._flow, GuidedFlow):
             flows["guided-flow"] = guided = flow.guided_by(target.model)

@@ -71,10 +71,9 @@ def certify(
     if seconds is not None:
         check_positive(seconds=seconds)
     with isolated(0, device := choose_device()):
-        target, objective, samples, _ = attack_target(
-            model, data, "cross-entropy", "error", bounds, columns, device
-        )
-        evaluator = AttackEvaluator(target, objective, samples)
+        problem = attack_target(model, data, "cross-entropy", "error", bounds, columns, device)
+        target = problem.target
+        evaluator = AttackEvaluator(target, problem.objective, problem.test)
         try:
             certificate_for(target, evaluator.config.steps)
             methods = ["refine" if target.differentiable else "black-box"]

@@ -16,13 +16,13 @@ from flowdro.datamodules.core.samples import Samples, TensorSamples
 from flowdro.datamodules.core.schema import Column, Schema
 from flowdro.datamodules.core.splits import SplitDataModule
 from flowdro.datamodules.formats.tables.rows import TableRows
-from flowdro.flows.latent_space import InputSpace, LatentSpace
+from flowdro.models.modes import frozen_names
 from flowdro.problem.domain import Domain
 from flowdro.problem.estimator import Estimator, make_estimator
 from flowdro.problem.losses import LossFunction
-from flowdro.problem.model import TorchModel
-from flowdro.problem.objectives import AttackObjective
+from flowdro.problem.model import TargetModel, TorchModel
 from flowdro.problem.preflight import check_batch, make_objective, make_target
+from flowdro.problem.space import InputSpace, LatentSpace
 from flowdro.training.config import EncoderConfig
 from flowdro.training.pretraining import Provenance, pretrain_codec
 from flowdro.training.runner import FitRunner
@@ -89,40 +89,77 @@ def _ends(bounds: AnyBounds, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
 
 
 def make_problem(
+    model: Any,
+    schema: Schema,
+    *,
+    test: Samples,
+    device: torch.device,
+    train: Samples | None = None,
+    val: Samples | None = None,
+    rows: TableRows | None = None,
+    loss: str | LossFunction | None = None,
+    objective: str = "risk",
+    domain: Domain | None = None,
+    bounds: AnyBounds | None = None,
+    needs_gradients: bool = True,
+) -> Problem:
+    """The one builder of a problem. It tries the model on the data, and refuses what is unsound.
+
+    Args:
+        model: A torch module with one output, or any model that predicts.
+        schema: Gives the units, and the rules of a table's columns.
+        train: By default the test samples, as is `val`.
+        rows: Of a table, the test samples with their own types.
+        domain: For a torch module, in place of the one that the schema and `bounds` give.
+    """
+    target: TargetModel
+    frozen: frozenset[str] = frozenset()
+    if isinstance(model, nn.Module):
+        train, val, test = (
+            None if part is None else part.to(device)  # type: ignore[assignment]
+            for part in (train, val, test)
+        )
+        parts = [part for part in (train, val, test) if part is not None]
+        domain = domain_of(schema, bounds) if domain is None else domain
+        target = _torch_target(model, loss, domain.to(device), parts, needs_gradients)
+        frozen, tried = frozen_names(model), parts[0]
+    else:
+        target, test = _estimator_target(model, loss, schema, test, rows, bounds)
+        tried = test
+    goal = make_objective(objective, target, *examples(tried, 256, target.device))
+    train, val = (test if part is None else part for part in (train, val))
+    return Problem(target, goal, schema, train, val, test, InputSpace(schema.shape), frozen, rows)
+
+
+def _torch_target(
     model: nn.Module,
     loss: str | LossFunction | None,
-    objective: str,
     domain: Domain,
     parts: Sequence[Samples],
-    device: torch.device,
-    *,
-    needs_gradients: bool = True,
-) -> tuple[TorchModel, AttackObjective]:
-    """The target and its objective, tried on the first of `parts` and checked against them all."""
+    needs_gradients: bool,
+) -> TorchModel:
+    """Tried on the first of `parts`, and checked against them all."""
+    device = domain.scale.device
     x, y = examples(parts[0], 256, device)
-    domain.to(device).check(x)
+    domain.check(x)
     target = make_target(model, loss, domain, x, y, needs_gradients=needs_gradients)
     outputs = target.output(x[:2])[0].numel()
     for part in parts:
         batches = in_order(part, fitting_batch_size(part, 1 << 16), device)
         for _, inputs, labels in islice(batches, _SCANNED_BATCHES):
             check_batch(target, inputs, labels, outputs)
-    return target, make_objective(objective, target, x, y)
+    return target
 
 
-def estimator_problem(
+def _estimator_target(
     model: Any,
     loss: str | LossFunction | None,
     schema: Schema,
     test: Samples,
     rows: TableRows | None,
-    bounds: AnyBounds | None = None,
+    bounds: AnyBounds | None,
 ) -> tuple[Estimator, Samples]:
-    """The target for a model that is no torch module, and the samples as it takes them.
-
-    Args:
-        rows: For a table, those of the `test` samples. Each sample then ends in its row's number.
-    """
+    """With the samples as it takes them: each of a table's then ends in its row's number."""
     x, y = (part.cpu() for part in test.batch(torch.arange(len(test), device=test.device)))
     if rows is not None:
         numbered = [*(schema.columns or ()), Column("row", frozen=True)]

@@ -4,14 +4,13 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from flowdro.api.problems import AnyBounds, domain_of, make_problem, schema_of
+from flowdro.api.problems import AnyBounds, make_problem, schema_of
 from flowdro.base.checks import check_non_negative, check_positive
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
 from flowdro.defences.config import RobustConfig
 from flowdro.defences.registry import DEFENCES
 from flowdro.models.copying import copied
-from flowdro.models.modes import frozen_names
 from flowdro.models.wrappers import one_output, unwrapped
 from flowdro.problem.losses import LossFunction
 from flowdro.training.adversarial import AdversarialTraining
@@ -66,10 +65,12 @@ def robust_fit(
 
     runner = FitRunner(choose_device(trainer.accelerator), trainer)
     with isolated(seed, runner.device):
-        train, wrapped = as_samples(data, "train").to(runner.device), one_output(model)
-        domain = domain_of(schema_of(data, train, bounds), bounds)
-        target, _ = make_problem(wrapped, loss, "risk", domain, [train], runner.device)
-        training = AdversarialTraining(target, frozen_names(wrapped), train, robust, seed)
+        train = as_samples(data, "train")
+        schema = schema_of(data, train, bounds)
+        problem = make_problem(
+            one_output(model), schema, test=train, loss=loss, bounds=bounds, device=runner.device
+        )
+        training = AdversarialTraining(problem.network, problem.frozen, problem.train, robust, seed)
         training.check()
         trained, _ = training.fit(defence, float(radius), runner)
         result = copied(model)

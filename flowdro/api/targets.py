@@ -2,35 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from flowdro.api.problems import AnyBounds, domain_of, estimator_problem, make_problem, schema_of
+from flowdro.api.problems import AnyBounds, make_problem, schema_of
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
-from flowdro.datamodules.core.iteration import examples, labels
-from flowdro.datamodules.core.samples import Samples, TensorSamples
+from flowdro.datamodules.core.iteration import labels
+from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.formats.tables.in_memory import table_of
 from flowdro.models.loading.estimators import is_estimator
 from flowdro.models.wrappers import one_output
 from flowdro.problem.labels import read_labels
 from flowdro.problem.losses import LossFunction
-from flowdro.problem.model import TargetModel
-from flowdro.problem.objectives import AttackObjective
-from flowdro.problem.preflight import make_objective
-
-
-class AttackTarget(NamedTuple):
-    """A model, what attacks on it maximise, and its test samples."""
-
-    target: TargetModel
-    objective: AttackObjective
-    samples: Samples
-    is_table: bool
+from flowdro.problem.problem import Problem
 
 
 def attack_target(
@@ -41,7 +30,7 @@ def attack_target(
     bounds: AnyBounds | None,
     columns: Mapping[Any, Any] | None,
     device: torch.device,
-) -> AttackTarget:
+) -> Problem:
     """A DataFrame is a table, in standard deviations; but for a torch module only with rules."""
     is_pair = isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape")
     has_frame, is_torch = (
@@ -65,25 +54,17 @@ def attack_target(
     schema = schema_of(data, samples, bounds)
     if rows is not None:
         schema = replace(schema, kind="table", columns=rows.columns)
-    if is_torch:
-        samples, domain = samples.to(device), domain_of(schema, bounds)
-        target, goal = make_problem(
-            one_output(model),
-            loss,
-            objective or "risk",
-            domain,
-            [samples],
-            device,
-            needs_gradients=False,
-        )
-        return AttackTarget(target, goal, samples, rows is not None)
-    if not is_pair:
+    if not (is_torch or is_pair):
         classes, y = read_labels(labels(samples).numpy(), model, loss)
         samples = TensorSamples(samples.batch(torch.arange(len(y)))[0], y)
-    estimator, samples = estimator_problem(
-        model, loss, replace(schema, classes=classes), samples, rows, bounds
+    return make_problem(
+        one_output(model) if is_torch else model,
+        replace(schema, classes=classes),
+        test=samples,
+        rows=rows,
+        loss=loss,
+        objective=objective or ("error" if classes and not is_torch else "risk"),
+        bounds=bounds,
+        device=device,
+        needs_gradients=False,
     )
-    goal = make_objective(
-        objective or ("error" if classes else "risk"), estimator, *examples(samples, 256)
-    )
-    return AttackTarget(estimator, goal, samples, rows is not None)

@@ -1,5 +1,6 @@
 """Users' text: compared as it looks, and never run by the programs that open our files."""
 
+import math
 import re
 import unicodedata
 
@@ -32,6 +33,13 @@ def tidied(text: str) -> str:
 def name_key(name: str) -> str:
     """What all spellings of a column's name share."""
     return tidied(name).casefold()
+
+
+def figure(value: float) -> str:
+    """Four significant digits or so, with no exponent unless the number is extreme."""
+    if value and not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.2e}"
+    return f"{value:,.{max(3 - math.floor(math.log10(abs(value) or 1)), 0)}f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -138,9 +138,9 @@ def _run_mover(
     attacked = AttackedModel(run, config.model, config.weights, choose_device(config.accelerator))
     if method in flows:
         return _Mover.of(attacked.flow(flows[method])), notes + attacked.notes
-    move, experiment = attacked.attack(method, radius, flows, source, listener), attacked.experiment
-    schema = experiment.schema
-    domain = domain_of(schema) if schema.columns else experiment.problem.target.domain
+    move, problem = attacked.attack(method, radius, flows, source, listener), attacked.problem
+    schema = problem.schema
+    domain = domain_of(schema) if schema.columns else problem.target.domain
     return _Mover(move, schema, domain, needs_labels=True), notes + attacked.notes
 
 

@@ -18,7 +18,7 @@ from flowdro.datamodules.formats.base import Move
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.datamodules.rewrite import read_like
 from flowdro.jobs.attack.config import AttackConfig
-from flowdro.jobs.experiment.loading import load_experiment
+from flowdro.jobs.experiment.loading import load_problem
 from flowdro.problem.estimator import Estimator
 from flowdro.problem.model import TargetModel
 from flowdro.runs.folder import RunFolder
@@ -59,7 +59,7 @@ class AttackedModel:
             if run.record["identity"].get(key) != contents
         ]
         runner = FitRunner(device, replace(config.trainer, devices=1))
-        self.experiment = load_experiment(
+        self.problem = load_problem(
             config,
             runner,
             objective=config.objective,
@@ -70,7 +70,7 @@ class AttackedModel:
 
     def flow(self, file: Path) -> WorstCase:
         """One of the run's flows, guided by this model if it is a guided one."""
-        target = self.experiment.problem.target
+        target = self.problem.target
         loss = getattr(target.loss, "function", None)
         worst, notes = load_with_notes(
             file, self.device, target.model, loss, shifted=self.config.source.shifted
@@ -90,7 +90,7 @@ class AttackedModel:
         own = {row_name(spec): spec for spec in self.config.evaluation.methods}
         if method not in own:
             ATTACKS.check(method)
-        problem, schema = self.experiment.problem, self.experiment.schema
+        problem, schema = self.problem, self.problem.schema
         target: TargetModel = problem.target
         x, y = read_like(source, schema, needs_labels=True)
         if isinstance(target, Estimator) and schema.columns:

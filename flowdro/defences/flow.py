@@ -5,10 +5,10 @@ from torch import Tensor
 from flowdro.defences.base import InnerMaximizer, Reduce, damped_step, score_gradient
 from flowdro.defences.config import RobustConfig
 from flowdro.flows.flow import Flow, labels_for
-from flowdro.flows.latent_space import InputSpace
 from flowdro.problem.batched import norm
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel
+from flowdro.problem.space import InputSpace
 
 
 class FlowMaximizer(InnerMaximizer):

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from flowdro.base.errors import InputError
 from flowdro.flows.block import Block
 from flowdro.flows.config import FlowConfig
-from flowdro.flows.latent_space import InputSpace
 from flowdro.flows.solver import Solver
 from flowdro.flows.velocity_fields import FIELDS
 from flowdro.problem.domain import Domain
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel
 from flowdro.problem.objectives import OBJECTIVES, Gate
+from flowdro.problem.space import InputSpace
 
 
 class LabelEmbedding(nn.Module):

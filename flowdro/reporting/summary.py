@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from flowdro.base.text import figure
 from flowdro.runs.folder import RunFolder
 
 _PERCENTAGES = (
@@ -53,13 +54,6 @@ def read_rows(path: Path, columns: Sequence[str] | None = None) -> list[dict[str
         rows = list(csv.DictReader(file))
     names = [name for name in columns or rows[0] if any(row.get(name) for row in rows)]
     return [{name: cell(name, row[name]) for name in names} for row in rows]
-
-
-def figure(value: float) -> str:
-    """Four significant digits or so, with no exponent unless the number is extreme."""
-    if value and not 1e-4 <= abs(value) < 1e9:
-        return f"{value:.2e}"
-    return f"{value:,.{max(3 - math.floor(math.log10(abs(value) or 1)), 0)}f}"
 
 
 def cell(column: str, text: str) -> str:

@@ -7,7 +7,7 @@ from flowdro.datamodules.core.iteration import fitting_batch_size, in_order
 from flowdro.datamodules.core.samples import Samples
 from flowdro.datamodules.core.scratch import scratch
 from flowdro.flows.flow import Flow
-from flowdro.flows.latent_space import LatentSpace
+from flowdro.problem.space import LatentSpace
 
 
 class BlockCache:

@@ -1,7 +1,6 @@
 """FlowDRO's Algorithm 1: training a flow block by block. Calibration follows."""
 
 import time
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,16 +8,13 @@ from torch import Tensor
 from flowdro.attacks.wrm import runs_away
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.iteration import examples
-from flowdro.datamodules.core.samples import Samples
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import Flow, LabelEmbedding, labels_for
-from flowdro.flows.latent_space import InputSpace
 from flowdro.lightning_modules.flow_block import FlowBlock
 from flowdro.problem.budget import Budget
 from flowdro.problem.constraints import constraints_for
-from flowdro.problem.model import TorchModel
-from flowdro.problem.objectives import AttackObjective
 from flowdro.problem.preflight import typical_gradient_norm
+from flowdro.problem.problem import Problem
 from flowdro.training.batches import Batches, steps_for
 from flowdro.training.block_cache import BlockCache
 from flowdro.training.calibration import calibrate, distance_moved
@@ -26,49 +22,42 @@ from flowdro.training.isolation import seeded
 from flowdro.training.runner import FitRunner
 
 
-@dataclass(frozen=True)
-class FlowProblem:
-    """What to attack, with which data, and in which space."""
+def check_budget(problem: Problem, budget: Budget) -> None:
+    """Refuse a budget for which a flow has no worst case to find."""
+    target = problem.target
+    if budget.radius is not None:
+        least = _reconstruction_distance(problem)
+        if budget.radius < least:
+            raise InputError(
+                f"plain decoding alone moves the data by {least:.3g}, which is more than the "
+                f"radius {budget.radius:g}. Raise the radius, or turn off plain_decoding."
+            )
+    elif not target.domain.bounded:
+        x, y = examples(problem.train, 32, target.device)
+        h = max(budget.penalties)
+        if runs_away(target, problem.objective, x, y, multiplier=1 / (2 * h)):
+            raise InputError(
+                f"at penalty {h:g} the loss grows faster than the cost of distance, so there "
+                "is no worst case: the data would move without end. Lower the penalty, give "
+                "bounds, or use a radius."
+            )
 
-    target: TorchModel
-    objective: AttackObjective
-    space: InputSpace
-    train: Samples
-    val: Samples
 
-    def check(self, budget: Budget) -> None:
-        """Refuse a budget for which there is no worst case to find."""
-        if budget.radius is not None:
-            least = self.reconstruction_distance()
-            if budget.radius < least:
-                raise InputError(
-                    f"plain decoding alone moves the data by {least:.3g}, which is more than the "
-                    f"radius {budget.radius:g}. Raise the radius, or turn off plain_decoding."
-                )
-        elif not self.target.domain.bounded:
-            x, y = examples(self.train, 32, self.target.device)
-            h = max(budget.penalties)
-            if runs_away(self.target, self.objective, x, y, multiplier=1 / (2 * h)):
-                raise InputError(
-                    f"at penalty {h:g} the loss grows faster than the cost of distance, so there "
-                    "is no worst case: the data would move without end. Lower the penalty, give "
-                    "bounds, or use a radius."
-                )
+def _reconstruction_distance(problem: Problem) -> float:
+    """How far the validation data moves with no flow at all: 0 unless decoding is plain."""
+    domain, space = problem.target.domain, problem.space
 
-    def reconstruction_distance(self) -> float:
-        """How far the validation data moves with no flow at all: 0 unless decoding is plain."""
-        domain, space = self.target.domain, self.space
+    def decoded(x: Tensor, y: Tensor) -> Tensor:
+        standard = domain.standardise(x)
+        state = space.encode(standard)
+        delta = space.delta(standard, state, torch.zeros_like(state))
+        return domain.move(x, delta) if delta.any() else x
 
-        def decoded(x: Tensor, y: Tensor) -> Tensor:
-            state = space.encode(standard := domain.standardise(x))
-            delta = space.delta(standard, state, torch.zeros_like(state))
-            return domain.move(x, delta) if delta.any() else x
-
-        return distance_moved(decoded, domain, self.val)
+    return distance_moved(decoded, domain, problem.val)
 
 
 def fit_flow(
-    problem: FlowProblem,
+    problem: Problem,
     budget: Budget,
     config: FlowConfig,
     runner: FitRunner,
@@ -84,7 +73,7 @@ def fit_flow(
     References:
         Xu, Lee, Cheng and Xie (2024), Flow-based Distributionally Robust Optimization, Algorithm 1.
     """
-    target, device = problem.target, runner.device
+    target, device = problem.network, runner.device
     x, y = examples(problem.train, 2048, device)
     labels = (
         labels_for(target, x[:2], y[:2]) if config.conditioned else LabelEmbedding(0, classes=False)

@@ -9,7 +9,6 @@ from torch import nn
 from flowdro.flows.config import FlowConfig, GuidedConfig
 from flowdro.flows.flow import Flow, LabelEmbedding
 from flowdro.flows.guided import GuidedFlow
-from flowdro.flows.latent_space import InputSpace, LatentSpace
 from flowdro.models.autoencoders import CODECS
 from flowdro.problem.domain import Domain
 from flowdro.problem.losses import (
@@ -21,6 +20,7 @@ from flowdro.problem.losses import (
     RegressionLoss,
 )
 from flowdro.problem.model import TorchModel
+from flowdro.problem.space import InputSpace, LatentSpace
 from flowdro.training.config import EncoderConfig
 from flowdro.training.isolation import seeded
 

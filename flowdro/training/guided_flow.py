@@ -15,16 +15,16 @@ from flowdro.flows.guided import GuidedFlow
 from flowdro.lightning_modules.guided_block import GuidedFlowBlock
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import RegressionLoss, for_training
+from flowdro.problem.problem import Problem
 from flowdro.problem.worst_error import bought_mistakes
 from flowdro.training.batches import Batches
-from flowdro.training.blockwise_flow import FlowProblem
 from flowdro.training.calibration import calibrate
 from flowdro.training.isolation import seeded
 from flowdro.training.runner import FitRunner
 
 
 def fit_guided_flow(
-    problem: FlowProblem,
+    problem: Problem,
     budget: Budget,
     shared: FlowConfig,
     runner: FitRunner,
@@ -37,7 +37,7 @@ def fit_guided_flow(
 
     Of the `shared` settings it takes the number of blocks, and by default the number of steps.
     """
-    target, objective, device = problem.target, problem.objective, runner.device
+    target, objective, device = problem.network, problem.objective, runner.device
     x, y = examples(problem.train, config.batch_size, device)
     target = replace(target, loss=(loss := for_training(target.loss, y)))
     if isinstance(loss, RegressionLoss):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from flowdro.api.problems import domain_of, make_problem
+from flowdro.api.problems import make_problem
 from flowdro.attacks.config import EvaluationConfig
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.datamodules import DigitsDataModule
@@ -13,10 +13,15 @@ def evaluator_for(digits_model):
 
     def build(objective="risk", **config):
         splits = DigitsDataModule().read()
-        domain, parts = domain_of(splits.schema), [splits.test]
-        target, goal = make_problem(
-            digits_model, None, objective, domain, parts, torch.device("cpu")
+        problem = make_problem(
+            digits_model,
+            splits.schema,
+            test=splits.test,
+            objective=objective,
+            device=torch.device("cpu"),
         )
-        return AttackEvaluator(target, goal, splits.test, EvaluationConfig(**config))
+        return AttackEvaluator(
+            problem.target, problem.objective, splits.test, EvaluationConfig(**config)
+        )
 
     return build

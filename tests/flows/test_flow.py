@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from flowdro import FlowConfig, InputError
 from flowdro.flows.flow import Flow, LabelEmbedding
-from flowdro.flows.latent_space import InputSpace, LatentSpace
 from flowdro.models.autoencoders import CODECS
 from flowdro.problem.domain import Domain
+from flowdro.problem.space import InputSpace, LatentSpace
 
 
 def build(field, encoder, shape=(1, 8, 8), objective="risk", **domain):

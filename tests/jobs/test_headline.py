@@ -9,8 +9,8 @@ from flowdro.api.problems import make_problem
 from flowdro.attacks.comparison import compare
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.datamodules.adapters.adapt import as_samples
+from flowdro.datamodules.core.schema import Schema
 from flowdro.jobs.attack.headline import headline
-from flowdro.problem.domain import Domain
 
 
 def said(x, y, radius, slope=1.0):
@@ -18,9 +18,15 @@ def said(x, y, radius, slope=1.0):
     model, samples = nn.Linear(1, 1, bias=False), as_samples((x[:, None], y), "test")
     model.weight.data.fill_(slope)
     objective = "risk" if y.is_floating_point() else "error"
-    problem = make_problem(model, None, objective, Domain([1]), [samples], x.device)
-    found = compare(AttackEvaluator(*problem, samples), {}, radius, methods=["refine"])
-    experiment = SimpleNamespace(name="my model", class_name=["well", "ill"].__getitem__)
+    problem = make_problem(
+        model, Schema("array", (1,)), test=samples, objective=objective, device=x.device
+    )
+    found = compare(
+        AttackEvaluator(problem.target, problem.objective, samples), {}, radius, methods=["refine"]
+    )
+    experiment = SimpleNamespace(
+        background=SimpleNamespace(name="my model"), class_name=["well", "ill"].__getitem__
+    )
     return headline(experiment, found, None if objective == "risk" else found.mistake_costs())
 
 

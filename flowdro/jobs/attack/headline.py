@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flowdro.attacks.comparison import Comparison
 from flowdro.jobs.experiment.bracket import rounded_down
-from flowdro.jobs.experiment.loading import Experiment
+from flowdro.problem.problem import Problem
 from flowdro.problem.worst_error import bought_mistakes
 from flowdro.reporting.summary import figure
 
@@ -17,7 +17,7 @@ _FEW = 100
 _IMBALANCED = 0.7
 
 
-def headline(experiment: Experiment, comparison: Comparison, mistakes: Tensor | None) -> str:
+def headline(problem: Problem, comparison: Comparison, mistakes: Tensor | None) -> str:
     """The worst that any method found, beside the certified bound or else as a lower bound.
 
     Args:
@@ -28,25 +28,23 @@ def headline(experiment: Experiment, comparison: Comparison, mistakes: Tensor | 
     ):
         return "No attack kept to its distance and the bounds, so this run shows no worst case."
     if mistakes is None:
-        sentences = _on_regression(experiment, comparison)
+        sentences = _on_regression(problem, comparison)
     else:
-        sentences = _on_classifier(experiment, comparison, mistakes)
+        sentences = _on_classifier(problem, comparison, mistakes)
     if comparison.certified:
         return " ".join(sentences)
     bound = "This is the worst that any method found, so it is a lower bound: the true worst case "
     return " ".join([*sentences, bound + "may be worse."])
 
 
-def _on_classifier(
-    experiment: Experiment, comparison: Comparison, mistakes: Tensor
-) -> Iterator[str]:
+def _on_classifier(problem: Problem, comparison: Comparison, mistakes: Tensor) -> Iterator[str]:
     clean, row = comparison.results["clean"], comparison.strongest("error")
     before, after = ~clean.mistaken, ~comparison.results[row["method"]].mistaken
     w2, source = row["w2"], row["method"]
     if (~(bought := bought_mistakes(mistakes, comparison.distance))).sum() < after.sum():
         after, source = ~bought, "each sample's nearest mistake, in radius_curve.csv"
         w2 = mistakes.where(bought, 0).double().mean().sqrt().item()
-    subject = f"the accuracy of {experiment.name}"
+    subject = f"the accuracy of {problem.background.name}"
     if comparison.certified:
         yield (
             f"Under any shift of radius {comparison.distance:.4g} {subject} stays at "
@@ -76,21 +74,21 @@ def _on_classifier(
     if _IMBALANCED <= (commonest := counts.max().item() / len(labels)) < 1:
         common, rare = int(classes[counts.argmax()]), int(classes[counts.argmin()])
         yield (
-            f"The classes are imbalanced: always naming {experiment.class_name(common)!r} gives "
-            f"{commonest:.1%}, and the recall of {experiment.class_name(rare)!r} goes from "
+            f"The classes are imbalanced: always naming {problem.class_name(common)!r} gives "
+            f"{commonest:.1%}, and the recall of {problem.class_name(rare)!r} goes from "
             f"{_share(before[labels == rare])} to {_share(after[labels == rare])} of its "
             f"{int(counts.min()):,} test samples."
         )
 
 
-def _on_regression(experiment: Experiment, comparison: Comparison) -> Iterator[str]:
+def _on_regression(problem: Problem, comparison: Comparison) -> Iterator[str]:
     clean, row = comparison.table.iloc[0], comparison.strongest()
     rmse = ""
     if "rmse" in row:
         rmse = f" and its RMSE from {figure(clean['rmse'])} to {figure(row['rmse'])}"
     yield (
         f"Moving the test data by a W2 distance of {figure(row['w2'])} takes the risk of "
-        f"{experiment.name} from {figure(clean['risk'])} to {figure(row['risk'])}{rmse} "
+        f"{problem.background.name} from {figure(clean['risk'])} to {figure(row['risk'])}{rmse} "
         f"({row['method']})."
     )
     labels = comparison.results["clean"].label.double()

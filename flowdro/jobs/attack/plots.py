@@ -11,8 +11,8 @@ from torch import Tensor
 
 from flowdro.attacks.registry import FLOWS
 from flowdro.jobs.attack.report import BudgetResult, unit
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.problem.losses import ClassLoss
+from flowdro.problem.problem import Problem
 from flowdro.reporting.figures import attacks, breakdowns, trajectories
 from flowdro.reporting.gallery import Row, as_pixels, gallery
 from flowdro.reporting.style import Plot, save_all, short
@@ -22,7 +22,7 @@ _COLUMNS, _FOLLOWED, _MAPPED, _MOST_FRAMES = 8, 16, 400, 10
 
 @torch.no_grad()
 def draw_all(
-    experiment: Experiment,
+    problem: Problem,
     found: BudgetResult,
     table: pd.DataFrame,
     curve: pd.DataFrame | None,
@@ -34,14 +34,14 @@ def draw_all(
     Args:
         reference: The distance of a real shift, or 0.
     """
-    return save_all(_Plots(experiment, found).plots(table, curve, reference), folder)
+    return save_all(_Plots(problem, found).plots(table, curve, reference), folder)
 
 
 class _Plots:
     """The figures of one comparison, drawn from the first test samples, which its results keep."""
 
-    def __init__(self, experiment: Experiment, found: BudgetResult) -> None:
-        self.experiment, self.target = experiment, experiment.problem.target
+    def __init__(self, problem: Problem, found: BudgetResult) -> None:
+        self.problem, self.target = problem, problem.target
         self.comparison, self.flows = found.comparison, found.flows
         self.clean, radius = self.comparison.results["clean"], self.comparison.radius
         self.x = self.clean.moved.to(self.target.device)
@@ -62,7 +62,7 @@ class _Plots:
             if self.comparison.certified is not None:
                 caption += " No shift leads below the certified curve, which is worked out to be "
                 caption += "tight only up to the table's radius."
-            draw = partial(attacks.by_radius, curve, table, unit(self.experiment), reference)
+            draw = partial(attacks.by_radius, curve, table, unit(self.problem), reference)
             yield "accuracy", caption, draw
         if len(table) > len(self.comparison.table):
             caption = "Each method against the distance by which it moved the test data."
@@ -71,9 +71,9 @@ class _Plots:
         yield "methods", caption, partial(attacks.by_method, self.comparison.table)
         if self.comparison.results[self.strongest].w2 == 0:
             return
-        if self.experiment.schema.kind == "image":
+        if self.problem.schema.kind == "image":
             yield self._examples()
-        elif len(self.experiment.schema.shape) == 1 and not self.target.domain.frozen.all():
+        elif len(self.problem.schema.shape) == 1 and not self.target.domain.frozen.all():
             yield self._features()
         if self.clean.prediction is not None:
             yield self._classes(self.clean.prediction)
@@ -93,7 +93,7 @@ class _Plots:
         return "examples", caption, partial(gallery, rows)
 
     def _features(self) -> Plot:
-        columns, domain = self.experiment.schema.columns, self.target.domain
+        columns, domain = self.problem.schema.columns, self.target.domain
         free = (~domain.frozen).nonzero()[:, 0].tolist()
         names = [columns[index].name if columns else f"feature {index}" for index in free]
         deltas = {}
@@ -103,7 +103,7 @@ class _Plots:
         fixed = [column.name for column in columns or () if not column.may_change]
         caption = f"The features that move most{self.at}, over {len(self.x):,} test samples."
         caption += f" Held fixed: {', '.join(fixed)}." if fixed else ""
-        draw = partial(breakdowns.by_feature, names, deltas, unit(self.experiment))
+        draw = partial(breakdowns.by_feature, names, deltas, unit(self.problem))
         return "features", caption, draw
 
     def _classes(self, before: Tensor) -> Plot:
@@ -111,7 +111,7 @@ class _Plots:
         label, old, new = (
             np.asarray(part, int).ravel() for part in (self.clean.label, before, after)
         )
-        method, name = self.strongest, self.experiment.class_name
+        method, name = self.strongest, self.problem.class_name
         caption = f"The classes that suffer most under {method}{self.at}, and what they become."
         draw = partial(breakdowns.by_class, label, old, new, method, name)
         return "classes", caption, draw
@@ -131,7 +131,7 @@ class _Plots:
         )
 
         shown = sorted({round(at) for at in np.linspace(0, len(frames) - 1, _MOST_FRAMES)})
-        if self.experiment.schema.kind == "image":
+        if self.problem.schema.kind == "image":
             chosen = self._most_moved(_COLUMNS)
             titles = [
                 f"t = {time:.2f}\nW₂ = {far:.3g}" for time, far in zip(times, w2, strict=True)
@@ -149,7 +149,7 @@ class _Plots:
         points, *path = (view(x).flatten(1).cpu().numpy() for x in (self.x[:_MAPPED], *ways))
         if len(points) >= 8 and np.ptp(points, axis=0).any():
             labels = self.y[:_MAPPED].reshape(len(points), -1)[:, 0].cpu().numpy()
-            name = self.experiment.class_name if self.experiment.schema.classes else None
+            name = self.problem.class_name if self.problem.schema.classes else None
             mapped = "the model's outputs on test samples" if by_output else "test samples"
             caption = (
                 f"A t-SNE map of {mapped}, with the paths, from ring to star, of those that the "
@@ -178,9 +178,7 @@ class _Plots:
         output = target.output(images)
         if isinstance(target.loss, ClassLoss):
             predicted = target.loss.predict(output)
-            captions = [
-                short(self.experiment.class_name(index), 10) for index in predicted.tolist()
-            ]
+            captions = [short(self.problem.class_name(index), 10) for index in predicted.tolist()]
             wrong = (predicted != self.y[chosen].view(-1)).tolist()
         else:
             captions = [f"{row.flatten()[0]:.3g}" for row in output]

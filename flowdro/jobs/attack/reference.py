@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowdro.ambiguity.distance import Shift, estimate_shift
 from flowdro.api.problems import domain_of
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.base.errors import InputError
@@ -19,10 +20,9 @@ from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.formats.tables.frames import cells_of
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.datamodules.rewrite import read_like
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.problem.domain import Domain
 from flowdro.problem.estimator import Estimator
-from flowdro.problem.shift import Shift, estimate_shift
+from flowdro.problem.problem import Problem
 from flowdro.reporting.summary import figure
 
 
@@ -35,10 +35,10 @@ class Reference:
     accuracy: float | None
 
     @classmethod
-    def measure(cls, path: Path, experiment: Experiment) -> Self:
+    def measure(cls, path: Path, problem: Problem) -> Self:
         """Read the file as the data was read, and set it beside the training samples."""
-        schema, rows = experiment.schema, None
-        target: Any = experiment.problem.target
+        schema, rows = problem.schema, None
+        target: Any = problem.target
         domain = domain_of(schema) if schema.columns else target.domain
         if schema.columns:
             rows = TableRows.read(path, schema)
@@ -48,7 +48,7 @@ class Reference:
                 x, y = read_like(path, schema, needs_labels=True)
             except InputError:  # If it is not for want of labels, it recurs.
                 x, y = read_like(path, schema, needs_labels=False)
-        data = examples(experiment.problem.train, 1 << 16)[0]
+        data = examples(problem.train, 1 << 16)[0]
         shift = estimate_shift(*(_coordinates(each, domain) for each in (data, x)))
         if y is None or not schema.classes:
             return cls(path.name, shift, None)
@@ -63,7 +63,7 @@ class Reference:
         anywhere = Domain(target.domain.shape).to(target.device)
         evaluator = AttackEvaluator(
             replace(target, domain=anywhere),
-            experiment.problem.objective,
+            problem.objective,
             TensorSamples(x[known], y[known]),
         )
         return cls(path.name, shift, 1 - evaluator.clean().harm("error") if known.any() else None)
@@ -92,9 +92,9 @@ class Reference:
             yield f"On {self.name} itself, the accuracy is {self.accuracy:.1%}."
 
 
-def radius_in_words(experiment: Experiment, radius: float) -> Iterator[str]:
+def radius_in_words(problem: Problem, radius: float) -> Iterator[str]:
     """What the radius allows, in the units of a few columns."""
-    free = [column for column in experiment.schema.columns or () if not column.frozen][:3]
+    free = [column for column in problem.schema.columns or () if not column.frozen][:3]
     if free and radius:
         changes = (f"{c.name!r} by {figure(radius * (c.rule.scale or c.std))}" for c in free)
         yield (

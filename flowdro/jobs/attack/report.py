@@ -10,8 +10,8 @@ from flowdro.attacks.comparison import EXACT, NO_GRADIENTS, Comparison
 from flowdro.datamodules.core.iteration import examples
 from flowdro.flows.flow import Flow
 from flowdro.jobs.attack.config import AttackConfig
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.problem.preflight import zero_gradient_share
+from flowdro.problem.problem import Problem
 from flowdro.reporting.summary import figure
 
 
@@ -49,27 +49,27 @@ class BudgetResult:
         return comparison.table.assign(train_seconds=[seconds.get(name, 0.0) for name in methods])
 
 
-def columns(experiment: Experiment, table: pd.DataFrame) -> list[str]:
+def columns(problem: Problem, table: pd.DataFrame) -> list[str]:
     """The columns that the terminal shows."""
-    by_class = ["balanced_accuracy", "auc"] * (experiment.rows is not None)
-    costs = ["gradients"] * experiment.problem.target.differentiable + ["seconds"]
+    by_class = ["balanced_accuracy", "auc"] * (problem.rows is not None)
+    costs = ["gradients"] * problem.target.differentiable + ["seconds"]
     flags = ["admissible"] * (not table["admissible"].all())
     return ["method", "radius", "w2", "risk", "accuracy", *by_class, "rmse", *costs, *flags]
 
 
 def notes(
-    config: AttackConfig, experiment: Experiment, found: Sequence[BudgetResult], more: Sequence[str]
+    config: AttackConfig, problem: Problem, found: Sequence[BudgetResult], more: Sequence[str]
 ) -> list[str]:
     """The caveats, the gravest first, with some `more` on the worst case itself."""
     last = found[-1].comparison
     return [
         *(warning for each in found for warning in each.comparison.warnings()),
-        *_on_model(config, experiment, last),
+        *_on_model(config, problem, last),
         *more,
         *(note for each in found for note in _on_distances(each)),
         *_on_attack(last),
-        *_on_left_out(config, experiment, last),
-        *experiment.notes,
+        *_on_left_out(config, problem, last),
+        *problem.background.notes,
     ]
 
 
@@ -84,13 +84,13 @@ def key_figures(found: Sequence[BudgetResult]) -> dict[str, float]:
     }
 
 
-def glossary(experiment: Experiment) -> dict[str, str]:
+def glossary(problem: Problem) -> dict[str, str]:
     """What the table's columns mean."""
     return {
         "radius": "The distance that was asked for.",
-        "w2": f"The root-mean-square distance that was measured, in {unit(experiment)}. It is the "
+        "w2": f"The root-mean-square distance that was measured, in {unit(problem)}. It is the "
         "cost of one coupling, so the true W2 distance is at most this.",
-        "risk": f"The mean loss ({experiment.loss}) over {len(experiment.test):,} test samples.",
+        "risk": f"The mean loss ({problem.background.loss}) over {len(problem.test):,} test samples.",
         "balanced_accuracy": "The mean over the classes of the share that is classified rightly.",
         "auc": "The area under the ROC curve: the mean of each class's against the rest.",
         "share of the damage": "What the attack would lose if this column alone were put back, as "
@@ -107,16 +107,14 @@ def glossary(experiment: Experiment) -> dict[str, str]:
     }
 
 
-def unit(experiment: Experiment) -> str:
+def unit(problem: Problem) -> str:
     """The unit of distance."""
     names = {"image": "pixel values", "table": "standard deviations of the training data"}
-    return names.get(experiment.schema.kind, "the data's own units")
+    return names.get(problem.schema.kind, "the data's own units")
 
 
-def _on_model(
-    config: AttackConfig, experiment: Experiment, comparison: Comparison
-) -> Iterator[str]:
-    clean, target = comparison.results["clean"], experiment.problem.target
+def _on_model(config: AttackConfig, problem: Problem, comparison: Comparison) -> Iterator[str]:
+    clean, target = comparison.results["clean"], problem.target
     if clean.wrong is not None:
         accuracy = 1 - clean.wrong.float().mean()
         commonest = clean.label.unique(return_counts=True)[1].max() / len(clean.label)
@@ -126,12 +124,12 @@ def _on_model(
                 f"commonest class gives {commonest:.1%}. Check its weights, its normalisation and "
                 "the order of its classes."
             )
-        elif experiment.rows is not None and commonest < 1:
+        elif problem.rows is not None and commonest < 1:
             yield (
                 f"Always naming the commonest class gives {commonest:.1%} under any shift. Below "
                 "that floor, the model does worse than no model."
             )
-    x, y = examples(experiment.test, 256, target.device)
+    x, y = examples(problem.test, 256, target.device)
     is_judged_by_gradients = target.differentiable and "black-box" not in comparison.results
     if is_judged_by_gradients and (dead := zero_gradient_share(target, x, y)) > 0.02:
         yield (
@@ -145,14 +143,12 @@ def _on_model(
         )
 
 
-def _on_left_out(
-    config: AttackConfig, experiment: Experiment, comparison: Comparison
-) -> Iterator[str]:
+def _on_left_out(config: AttackConfig, problem: Problem, comparison: Comparison) -> Iterator[str]:
     reasons = comparison.left_out
     yield from (
         f"{name} is left out: {why}." for name, why in reasons.items() if why != NO_GRADIENTS
     )
-    if not experiment.problem.target.differentiable:
+    if not problem.target.differentiable:
         names = [*config.flows, *(name for name in reasons if reasons[name] == NO_GRADIENTS)]
         if names:
             yield f"These are left out, since the model has no gradients: {', '.join(names)}."

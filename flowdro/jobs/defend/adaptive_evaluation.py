@@ -15,7 +15,8 @@ from flowdro.flows.config import FlowConfig
 from flowdro.jobs.experiment.bracket import Bracket
 from flowdro.problem.budget import Budget
 from flowdro.problem.preflight import make_objective
-from flowdro.training.blockwise_flow import FlowProblem, fit_flow
+from flowdro.problem.problem import Problem
+from flowdro.training.blockwise_flow import fit_flow
 from flowdro.training.runner import FitRunner
 
 
@@ -28,7 +29,7 @@ class AdaptiveEvaluation:
         objective: The name of what the attacks maximise.
     """
 
-    problem: FlowProblem
+    problem: Problem
     test: Samples
     objective: str
     flow: FlowConfig

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from flowdro.jobs.defend.report import DefenceResult
-from flowdro.jobs.experiment.loading import Experiment
+from flowdro.problem.problem import Problem
 from flowdro.reporting.figures import defences
 from flowdro.reporting.gallery import Row, as_pixels, gallery
 from flowdro.reporting.style import Plot, short
@@ -16,7 +16,7 @@ _COLUMNS = 8
 
 
 def plots(
-    experiment: Experiment, defended: Sequence[DefenceResult], table: pd.DataFrame
+    problem: Problem, defended: Sequence[DefenceResult], table: pd.DataFrame
 ) -> Iterator[Plot]:
     """Every figure that suits the data. `defended` are those at the greatest radius."""
     radius = defended[0].radius
@@ -28,23 +28,23 @@ def plots(
     if table["radius"].nunique() > 1:
         caption = "Each defence under its strongest fresh attack, against that attack's radius."
         yield "radii", caption, partial(defences.overlay, {"": table})
-    if experiment.schema.kind == "image":
+    if problem.schema.kind == "image":
         caption = (
             f"What the strongest attack at radius {radius:g} does to the same samples against each "
             "defence: the prediction, red if wrong, and the distance moved. These are samples "
             "that most of the attacks move; many others are left alone."
         )
-        yield "examples", caption, partial(gallery, list(_examples(experiment, defended)))
+        yield "examples", caption, partial(gallery, list(_examples(problem, defended)))
 
 
-def _examples(experiment: Experiment, defended: Sequence[DefenceResult]) -> Iterator[Row]:
-    clean, domain = defended[0].comparison.results["clean"], experiment.problem.target.domain
+def _examples(problem: Problem, defended: Sequence[DefenceResult]) -> Iterator[Row]:
+    clean, domain = defended[0].comparison.results["clean"], problem.target.domain
     attacked = {each.defence: each.comparison.results[each.worst["method"]] for each in defended}
     moves = torch.stack([result.cost[: len(clean.moved)] > 0 for result in attacked.values()])
     chosen = moves.sum(dim=0).argsort(descending=True, stable=True)[:_COLUMNS]
 
     def name(index: torch.Tensor) -> str:
-        return short(experiment.class_name(int(index)), 10)
+        return short(problem.class_name(int(index)), 10)
 
     for title, result in {"clean": clean, **attacked}.items():
         captions = [f"({cost.sqrt():.2g})" for cost in result.cost[chosen]]

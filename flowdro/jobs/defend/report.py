@@ -13,7 +13,7 @@ from flowdro.defences.registry import DEFENCES
 from flowdro.jobs.attack.report import unit
 from flowdro.jobs.defend.config import DefendConfig
 from flowdro.jobs.experiment.bracket import Bracket, rounded_down
-from flowdro.jobs.experiment.loading import Experiment
+from flowdro.problem.problem import Problem
 from flowdro.reporting.figures.defences import measure_of
 from flowdro.reporting.summary import figure
 
@@ -105,7 +105,7 @@ def _row(found: DefenceResult) -> dict[str, str]:
 
 def notes(
     config: DefendConfig,
-    experiment: Experiment,
+    problem: Problem,
     start: AttackResult,
     defended: Sequence[DefenceResult],
 ) -> list[str]:
@@ -121,7 +121,7 @@ def notes(
         f"{_written(measure, start.summary()[measure])}.",
         "Each model is in the run's weights/. To attack one, give flowdro attack the same data, "
         f"model and seed, and --weights RUN/weights/{best}.safetensors.",
-        *experiment.notes,
+        *problem.background.notes,
     ]
 
 
@@ -138,15 +138,15 @@ def key_figures(defended: Sequence[DefenceResult]) -> dict[str, float]:
     }
 
 
-def glossary(experiment: Experiment, defended: Sequence[DefenceResult]) -> dict[str, str]:
+def glossary(problem: Problem, defended: Sequence[DefenceResult]) -> dict[str, str]:
     """What the summary's rows and columns mean."""
     terms = (
         defended[0].comparison.glossary()
         | defended[0].bracket.glossary()
         | {
             "seconds": "The time of the defence's training. All but lipschitz take as many steps.",
-            "radius": f"The distance of the fresh attacks, in {unit(experiment)}.",
-            "method": f"The attack that did most harm, on {len(experiment.test):,} test samples.",
+            "radius": f"The distance of the fresh attacks, in {unit(problem)}.",
+            "method": f"The attack that did most harm, on {len(problem.test):,} test samples.",
         }
     )
     # A defence and an attack may share a name.

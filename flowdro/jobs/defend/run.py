@@ -16,12 +16,13 @@ from flowdro.jobs.defend import report
 from flowdro.jobs.defend.adaptive_evaluation import AdaptiveEvaluation
 from flowdro.jobs.defend.config import DefendConfig
 from flowdro.jobs.defend.plots import plots
-from flowdro.jobs.experiment.loading import Experiment, load_experiment
+from flowdro.jobs.experiment.loading import load_problem
 from flowdro.models.loading.weights import save_weights
 from flowdro.models.wrappers import unwrapped
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.preflight import zero_gradient_share
+from flowdro.problem.problem import Problem
 from flowdro.reporting.style import save_all
 from flowdro.runs.folder import RunFolder
 from flowdro.training.adversarial import AdversarialTraining
@@ -39,24 +40,24 @@ class DefendedModel:
     seconds: float
 
 
-def prepare(config: DefendConfig, runner: FitRunner) -> Experiment:
+def prepare(config: DefendConfig, runner: FitRunner) -> Problem:
     """The model from which every defence starts, and its data."""
     attacks_named(config.evaluation.methods)
     objective = config.objective or "risk"
-    experiment = load_experiment(
+    problem = load_problem(
         config, runner, objective=objective, flow=config.flow, encoder=EncoderConfig()
     )
     own = [name for name in config.defences if DEFENCES[name].own_network]
-    if own and not experiment.schema.classes:
+    if own and not problem.schema.classes:
         raise InputError(f"the defence {own[0]} is for classifiers. Leave it out.")
     if len(own) < len(config.defences):
-        training_of(config, experiment).check(config.trainer.devices)
-    return replace(experiment, test=drawn(experiment.test, config.evaluation.samples))
+        training_of(config, problem).check(config.trainer.devices)
+    return replace(problem, test=drawn(problem.test, config.evaluation.samples))
 
 
-def train(config: DefendConfig, experiment: Experiment, runner: FitRunner) -> list[DefendedModel]:
+def train(config: DefendConfig, problem: Problem, runner: FitRunner) -> list[DefendedModel]:
     """A model for each defence."""
-    training, schema = training_of(config, experiment), experiment.schema
+    training, schema = training_of(config, problem), problem.schema
 
     def fit(name: str, radius: float) -> tuple[nn.Module, float]:
         if DEFENCES[name].own_network:
@@ -70,7 +71,7 @@ def train(config: DefendConfig, experiment: Experiment, runner: FitRunner) -> li
 
 def conclude(
     config: DefendConfig,
-    experiment: Experiment,
+    problem: Problem,
     models: list[DefendedModel],
     runner: FitRunner,
     run: RunFolder,
@@ -79,53 +80,49 @@ def conclude(
     for each in models:
         path = run.path / "weights" / f"{each.defence}.safetensors"
         save_weights(unwrapped(each.model), path, _origin(config, each))
-    evaluation = evaluation_of(config, experiment, runner)
+    evaluation = evaluation_of(config, problem, runner)
     defended = [result for each in models for result in _attacked(config, each, evaluation, run)]
     table = pd.concat([result.table for result in defended], ignore_index=True)
     write_text(run.path / "results.csv", table.to_csv(index=False, lineterminator="\n"))
 
     runner.listener.begin("figures")
-    problem = experiment.problem
     start = AttackEvaluator(
-        problem.target, problem.objective, experiment.test, config.evaluation
+        problem.target, problem.objective, problem.test, config.evaluation
     ).clean()
     furthest = [result for result in defended if result.radius == config.attack_radii[-1]]
     run.update(
-        seconds=experiment.seconds | {each.defence: each.seconds for each in models},
+        seconds=problem.background.seconds | {each.defence: each.seconds for each in models},
         headline=report.headline(furthest),
-        notes=report.notes(config, experiment, start, furthest),
+        notes=report.notes(config, problem, start, furthest),
         rows=report.rows(defended),
-        glossary=report.glossary(experiment, furthest),
-        figures=save_all(plots(experiment, furthest, table), run.path / "figures"),
+        glossary=report.glossary(problem, furthest),
+        figures=save_all(plots(problem, furthest, table), run.path / "figures"),
     )
     runner.listener.end("figures")
     return report.key_figures(defended)
 
 
-def training_of(config: DefendConfig, experiment: Experiment) -> AdversarialTraining:
+def training_of(config: DefendConfig, problem: Problem) -> AdversarialTraining:
     """The training that every defence gets."""
-    problem = experiment.problem
     return AdversarialTraining(
-        problem.target, experiment.frozen, problem.train, config.robust, config.seed
+        problem.target, problem.frozen, problem.train, config.robust, config.seed
     )
 
 
-def evaluation_of(
-    config: DefendConfig, experiment: Experiment, runner: FitRunner
-) -> AdaptiveEvaluation:
+def evaluation_of(config: DefendConfig, problem: Problem, runner: FitRunner) -> AdaptiveEvaluation:
     """The attacks that every defence faces."""
-    classifies = isinstance(experiment.problem.target.loss, ClassLoss)
+    classifies = isinstance(problem.target.loss, ClassLoss)
     objective = config.objective or ("error" if classifies else "risk")
     return AdaptiveEvaluation(
-        experiment.problem,
-        experiment.test,
+        problem,
+        problem.test,
         objective,
         config.flow,
         config.evaluation,
         runner,
         config.seed,
         config.certificate,
-        experiment.schema.kind == "table",
+        problem.schema.kind == "table",
     )
 
 

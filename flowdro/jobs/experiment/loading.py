@@ -1,63 +1,33 @@
 """The data, the model and the space, all tried before any flow is trained."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
-from flowdro.api.problems import domain_of, estimator_problem, make_problem, space_for
+from flowdro.api.problems import domain_of, make_problem, space_for
 from flowdro.attacks.config import EvaluationConfig
 from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.iteration import drawn, examples
-from flowdro.datamodules.core.samples import Samples
-from flowdro.datamodules.core.schema import ColumnRule, Schema
+from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.datamodules.sources import open_data
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import check_field
-from flowdro.flows.latent_space import InputSpace
 from flowdro.jobs.experiment.config import ExperimentConfig
 from flowdro.jobs.experiment.given_model import function_named, given_model, lipschitz_network
-from flowdro.models.modes import frozen_names
 from flowdro.problem.domain import Domain
-from flowdro.problem.preflight import make_objective
-from flowdro.training.blockwise_flow import FlowProblem
+from flowdro.problem.problem import Background, Problem
 from flowdro.training.config import EncoderConfig
 from flowdro.training.isolation import seeded
 from flowdro.training.pretraining import pretrain_model
 from flowdro.training.runner import FitRunner
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """What is attacked. `seconds` is the time that its pretraining took, whenever that was.
-
-    The target is frozen whole, so `frozen` names the parameters that came frozen.
-    Of a table, `rows` are the test samples, and `observed` is the range of each numeric column.
-    """
-
-    problem: FlowProblem
-    test: Samples
-    schema: Schema
-    loss: str
-    notes: list[str]
-    seconds: dict[str, float]
-    frozen: frozenset[str] = frozenset()
-    name: str = "the model"
-    rows: TableRows | None = None
-    observed: dict[str, ColumnRule] = field(default_factory=dict)
-
-    def class_name(self, index: int) -> str:
-        """The name of a class. A model may know more classes than its data shows."""
-        names = self.schema.classes or []
-        return names[index] if index < len(names) else str(index)
-
-
-def load_experiment(
+def load_problem(
     config: ExperimentConfig,
     runner: FitRunner,
     *,
@@ -65,7 +35,7 @@ def load_experiment(
     flow: FlowConfig,
     encoder: EncoderConfig,
     attacked: EvaluationConfig | None = None,
-) -> Experiment:
+) -> Problem:
     """Read the data, load or pretrain the model and the encoder, and check them together.
 
     Args:
@@ -107,22 +77,25 @@ def load_experiment(
         model, seconds["model"] = pretrain_model(
             name, config.pretrain, train, val, schema, runner, provenance
         )
-    target: Any
-    if isinstance(model, nn.Module):
-        parts, frozen = [train, val, test], frozen_names(model)
-        target, goal = make_problem(
-            model, function, objective, domain, parts, device, needs_gradients=attacked is None
-        )
-        space, spent = space_for(encoder, train, domain, runner, provenance)
-        seconds |= {"encoder": spent} if spent else {}
-    else:
-        target, test = estimator_problem(model, function, schema, test, rows)
-        goal = make_objective(objective, target, *examples(test, 256))
-        space, frozen = InputSpace(schema.shape), frozenset()
-    problem, name = FlowProblem(target, goal, space, train, val), _described(name, config)
-    return Experiment(
-        problem, test, schema, loss, splits.notes, seconds, frozen, name, rows, splits.observed
+    problem = make_problem(
+        model,
+        schema,
+        train=train,
+        val=val,
+        test=test,
+        rows=rows,
+        loss=function,
+        objective=objective,
+        domain=domain,
+        device=device,
+        needs_gradients=attacked is None,
     )
+    if isinstance(model, nn.Module) and encoder.kind != "none":
+        space, seconds["encoder"] = space_for(encoder, train, domain, runner, provenance)
+        problem = replace(problem, space=space)
+    background = Background(_described(name, config), loss, splits.notes, seconds, splits.observed)
+    positions = None if rows is None else torch.tensor(rows.lines).argsort().argsort()
+    return replace(problem, positions=positions, background=background)
 
 
 def _described(model: str, config: ExperimentConfig) -> str:

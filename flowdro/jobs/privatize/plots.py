@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.jobs.privatize.report import MechanismResult
+from flowdro.problem.problem import Problem
 from flowdro.reporting.figures import mechanisms
 from flowdro.reporting.gallery import Row, as_pixels, gallery
 from flowdro.reporting.style import Plot, short
@@ -17,7 +17,7 @@ _COLUMNS, _MOST_RADII = 8, 4
 
 
 def plots(
-    experiment: Experiment, results: Sequence[MechanismResult], table: pd.DataFrame
+    problem: Problem, results: Sequence[MechanismResult], table: pd.DataFrame
 ) -> Iterator[Plot]:
     """Every figure that suits the data."""
     caption = (
@@ -25,29 +25,29 @@ def plots(
         "more private, up to the dotted line of a blind guess. Above: the fixed classifier, as in "
         "the paper. Below: the best retrained adversary, which is the one that counts."
     )
-    classes = len(experiment.schema.classes or ())
+    classes = len(problem.schema.classes or ())
     yield "errors", caption, partial(mechanisms.errors, table, classes)
-    if experiment.schema.kind == "image":
+    if problem.schema.kind == "image":
         caption = (
             "The first test samples as each mechanism releases them at each radius r, with the "
             "fixed classifier's guess, red if wrong."
         )
-        yield "examples", caption, partial(gallery, _rows(experiment, results))
+        yield "examples", caption, partial(gallery, _rows(problem, results))
     members = {(result.mechanism, result.radius): result.leakage.members for result in results}
     caption = "Each adversary's accuracy on validation data. The one in bold is reported."
     yield "panel", caption, partial(mechanisms.panel, members)
 
 
-def _rows(experiment: Experiment, results: Sequence[MechanismResult]) -> list[Row]:
+def _rows(problem: Problem, results: Sequence[MechanismResult]) -> list[Row]:
     """A row for each mechanism, in which each sample appears once for each radius."""
-    clean, domain = results[0], experiment.problem.target.domain
+    clean, domain = results[0], problem.target.domain
     radii = sorted({result.radius for result in results[1:]})
     radii = sorted({radii[round(at)] for at in np.linspace(0, len(radii) - 1, _MOST_RADII)})
     count = min(round(_COLUMNS / len(radii)), len(clean.leakage.guesses))
-    y = experiment.test.batch(torch.arange(count, device=experiment.test.device))[1].tolist()
+    y = problem.test.batch(torch.arange(count, device=problem.test.device))[1].tolist()
 
     def name_of(label: int) -> str:
-        return short(experiment.class_name(label), 6)
+        return short(problem.class_name(label), 6)
 
     rows = []
     for name in dict.fromkeys(result.mechanism for result in results):

@@ -8,13 +8,13 @@ from typing import Any
 from flowdro.base.imports import is_spec
 from flowdro.base.rounding import rounded_up
 from flowdro.jobs.attack.report import unit
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.jobs.privatize.config import PrivatizeConfig
 from flowdro.privacy.audit.empirical_epsilon import CONFIDENCE
 from flowdro.privacy.audit.leakage import Leakage
 from flowdro.privacy.mechanisms.base import DELTA
 from flowdro.privacy.mechanisms.registry import MECHANISMS
 from flowdro.privacy.mechanisms.stored import FittedMechanism, stage_name
+from flowdro.problem.problem import Problem
 from flowdro.reporting.summary import figure
 
 
@@ -74,7 +74,7 @@ def rows(results: Sequence[MechanismResult]) -> list[dict[str, str]]:
 
 def notes(
     config: PrivatizeConfig,
-    experiment: Experiment,
+    problem: Problem,
     trained: Sequence[FittedMechanism],
     results: Sequence[MechanismResult],
     chance: float,
@@ -84,7 +84,7 @@ def notes(
         own = [fitted.mechanism for fitted in trained if fitted.name == name]
         yield min(own, key=lambda mechanism: mechanism.epsilon(DELTA) or 0).guarantee()
     yield from _on_harm(results)
-    if (even := 1 / len(experiment.schema.classes or "?")) < chance - 0.1:
+    if (even := 1 / len(problem.schema.classes or "?")) < chance - 0.1:
         last = [result for result in results if result.radius in (0, results[-1].radius)]
         found = ", ".join(f"{c.mechanism} {c.retrained['balanced_accuracy']:.1%}" for c in last)
         yield (
@@ -92,7 +92,7 @@ def notes(
             f"counting the same, chance is {even:.1%}, and at radius {results[-1].radius:g} the "
             f"panel gets: {found}."
         )
-    if frozen := [column.name for column in experiment.schema.columns or () if column.frozen]:
+    if frozen := [column.name for column in problem.schema.columns or () if column.frozen]:
         yield f"No mechanism changes these columns, so what they tell leaks: {', '.join(frozen)}."
     if results[0].fixed["accuracy"] <= chance:
         yield (
@@ -105,7 +105,7 @@ def notes(
             "that consults it look stronger than they are. Give unseen samples with --test_data."
         )
     yield from _on_distances(results)
-    yield from experiment.notes
+    yield from problem.background.notes
 
 
 def key_figures(results: Sequence[MechanismResult]) -> dict[str, float]:
@@ -121,13 +121,13 @@ def key_figures(results: Sequence[MechanismResult]) -> dict[str, float]:
     }
 
 
-def glossary(experiment: Experiment, trained: Sequence[FittedMechanism]) -> dict[str, str]:
+def glossary(problem: Problem, trained: Sequence[FittedMechanism]) -> dict[str, str]:
     """What the table's rows and columns mean."""
     return {
         **{fitted.name: fitted.mechanism.description for fitted in trained},
         "radius": "The distance that was asked for.",
-        "w2": f"The root-mean-square distance that was measured, in {unit(experiment)}.",
-        "fixed": f"The accuracy of the classifier of clean data on {len(experiment.test):,} "
+        "w2": f"The root-mean-square distance that was measured, in {unit(problem)}.",
+        "fixed": f"The accuracy of the classifier of clean data on {len(problem.test):,} "
         "released test samples. results.csv has its type-I and type-II errors too.",
         "retrained": "The same for the best of a panel that was trained afresh on the mechanism's "
         "output, picked on validation data. One member knows the mechanism's weights.",

@@ -28,8 +28,8 @@ from flowdro.privacy.audit.adversaries import (
 from flowdro.privacy.audit.config import PanelConfig
 from flowdro.privacy.mechanisms.base import Mechanism
 from flowdro.privacy.mechanisms.moments import measure_moments
+from flowdro.problem.problem import Problem
 from flowdro.training.batches import Batches
-from flowdro.training.blockwise_flow import FlowProblem
 from flowdro.training.isolation import seeded
 from flowdro.training.runner import FitRunner
 
@@ -43,7 +43,7 @@ _MOST_RELEASES = 20
 class Panel:
     """What the adversaries have: labelled training data, and the classifier of clean data."""
 
-    problem: FlowProblem
+    problem: Problem
     schema: Schema
     config: PanelConfig
     runner: FitRunner

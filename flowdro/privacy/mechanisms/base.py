@@ -11,7 +11,7 @@ from flowdro.datamodules.core.schema import Schema
 from flowdro.privacy.mechanisms.config import MechanismSettings
 from flowdro.privacy.mechanisms.randomness import SEEDED, Randomness
 from flowdro.problem.domain import Domain
-from flowdro.training.blockwise_flow import FlowProblem
+from flowdro.problem.problem import Problem
 from flowdro.training.runner import FitRunner
 
 # The δ at which every mechanism's ε is stated, whether proved or audited.
@@ -22,7 +22,7 @@ DELTA = 1e-5
 class FitContext:
     """What a mechanism may learn from: the fixed classifier, and training and validation data."""
 
-    problem: FlowProblem
+    problem: Problem
     schema: Schema
     settings: MechanismSettings
     runner: FitRunner
@@ -56,7 +56,7 @@ class Mechanism(nn.Module, ABC):
         self.design: dict[str, Any] = {}
 
     @classmethod
-    def check(cls, problem: FlowProblem, radius: float) -> None:
+    def check(cls, problem: Problem, radius: float) -> None:
         """Refuse a radius that it cannot keep to, before any mechanism is trained."""
 
     @classmethod

@@ -11,7 +11,8 @@ from flowdro.flows.flow import Flow
 from flowdro.privacy.mechanisms.base import FitContext, Mechanism
 from flowdro.privacy.mechanisms.randomness import SEEDED, Randomness
 from flowdro.problem.budget import Budget
-from flowdro.training.blockwise_flow import FlowProblem, fit_flow
+from flowdro.problem.problem import Problem
+from flowdro.training.blockwise_flow import check_budget, fit_flow
 from flowdro.training.flow_design import blank_flow, flow_design
 
 
@@ -42,8 +43,8 @@ class WorstCaseFlow(Mechanism):
         self.flow, self.design, self.reads_label = flow, design, flow.labels.width > 0
 
     @classmethod
-    def check(cls, problem: FlowProblem, radius: float) -> None:
-        problem.check(Budget(radius))
+    def check(cls, problem: Problem, radius: float) -> None:
+        check_budget(problem, Budget(radius))
 
     @classmethod
     def fit(cls, context: FitContext, radius: float, name: str) -> Self:

@@ -10,7 +10,6 @@ from torch import nn
 from flowdro.api.problems import domain_of, make_problem
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.core.schema import Schema
-from flowdro.flows.latent_space import InputSpace
 from flowdro.jobs.privatize.config import PrivatizeConfig
 from flowdro.privacy.audit.config import PanelConfig
 from flowdro.privacy.audit.leakage import measure
@@ -19,7 +18,6 @@ from flowdro.privacy.mechanisms.base import FitContext, Mechanism, Unchanged
 from flowdro.privacy.mechanisms.config import MinMaxConfig
 from flowdro.privacy.mechanisms.dpm_minmax import RandomisedFlow
 from flowdro.privacy.mechanisms.gaussian import GaussianNoise
-from flowdro.training.blockwise_flow import FlowProblem
 from flowdro.training.config import TrainerConfig
 from flowdro.training.devices import choose_device
 from flowdro.training.runner import FitRunner
@@ -38,8 +36,9 @@ class World:
         self.schema = Schema("array", tuple(train.x.shape[1:]), ["a", "b"], bounds)
         self.domain, model = domain_of(self.schema), nn.Linear(train.x.shape[1], 1)
         nn.init.constant_(model.weight, 1e-3), nn.init.constant_(model.bias, -1)
-        target, goal = make_problem(model, None, "risk", self.domain, [train], device)
-        self.problem = FlowProblem(target, goal, InputSpace(self.schema.shape), train, val)
+        self.problem = make_problem(
+            model, self.schema, train=train, val=val, test=self.test, device=device
+        )
 
     def leakage(self, mechanism):
         panel = Panel(self.problem, self.schema, PanelConfig(samples=6000, steps=100), self.runner)

@@ -9,7 +9,6 @@ from numpy.random import Generator
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, RunError
 from flowdro.datamodules.sources import open_data
-from flowdro.jobs.experiment.loading import Experiment
 from flowdro.jobs.pareto.algorithms.base import Split, TunedAlgorithm
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
@@ -24,6 +23,7 @@ from flowdro.privacy.pareto.axes import corners
 from flowdro.privacy.pareto.space import Array, Axis, Categorical, Integer, Real, Settings
 from flowdro.privacy.pareto.terms import EMPIRICAL
 from flowdro.settings.parsing import build_config, presets, read_config
+from flowdro.problem.problem import Problem
 from flowdro.training.config import TrainerConfig
 from flowdro.training.devices import choose_device, device_name
 from flowdro.training.runner import FitRunner
@@ -89,7 +89,7 @@ class MinMaxMechanism(TunedAlgorithm):
     def baselines(
         self, settings: Settings, rng: Generator, checkpoint: TrialCheckpoint = UNSAVED
     ) -> dict[str, float]:
-        clean, test = Unchanged(self._experiment.problem.target.domain), self._experiment.test
+        clean, test = Unchanged(self._problem.target.domain), self._problem.test
         found = measure(clean, self._panel, test, int(rng.integers(1 << 30)))
         return {"unperturbed": found.rows["retrained"]["accuracy"], "chance": chance(test)}
 
@@ -99,12 +99,12 @@ class MinMaxMechanism(TunedAlgorithm):
     def _success(
         self, settings: Settings, split: Split, checkpoint: TrialCheckpoint, seed: int
     ) -> float:
-        experiment, radius = self._experiment, self.cost(settings)
-        held_out = experiment.problem.val if split == "val" else experiment.test
+        problem, radius = self._problem, self.cost(settings)
+        held_out = problem.val if split == "val" else problem.test
         config = replace(self.config, minmax=self._design(settings), seed=seed)
         folder = checkpoint.folder and checkpoint.folder / f"seed-{seed}"
         runner = replace(self.runner, folder=folder, listener=checkpoint)
-        context = FitContext(experiment.problem, experiment.schema, config, runner)
+        context = FitContext(problem, problem.schema, config, runner)
         mechanism = RandomisedFlow.fit(context, radius, RandomisedFlow.label)
         mechanism.scale_to(held_out, radius, seed)
         row = measure(mechanism, self._panel, held_out, seed).rows["retrained"]
@@ -117,14 +117,14 @@ class MinMaxMechanism(TunedAlgorithm):
         return replace(self.config.minmax, **{k: v for k, v in settings.items() if k != "radius"})
 
     @cached_property
-    def _experiment(self) -> Experiment:
+    def _problem(self) -> Problem:
         # This pretrains a classifier, which the driver of a search on a cluster never needs.
         return privatize.prepare(self.config, self.runner)
 
     @property
     def _panel(self) -> Panel:
-        experiment = self._experiment
-        return Panel(experiment.problem, experiment.schema, self.config.panel, self.runner)
+        problem = self._problem
+        return Panel(problem, problem.schema, self.config.panel, self.runner)
 
 
 def _check_axis(name: str, axis: Axis) -> None:

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flowdro.problem.shift import estimate_shift
+from flowdro.ambiguity.distance import estimate_shift
 
 
 @pytest.fixture(scope="module")

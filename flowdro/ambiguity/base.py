@@ -1,0 +1,116 @@
+"""The interface of an ambiguity set."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from flowdro.ambiguity.settings import AssessmentSettings
+from flowdro.attacks.evaluator import AttackEvaluator
+from flowdro.attacks.result import AttackResult
+from flowdro.datamodules.core.samples import TensorSamples
+from flowdro.metrics.base import Metric, standard_error
+from flowdro.problem.problem import Problem
+from flowdro.problem.shift import Shift
+
+
+@dataclass(frozen=True)
+class WorstShift:
+    """The worst shift that one ambiguity set allows, as the evaluator has measured it.
+
+    Attributes:
+        size: That of the set, such as a radius or a share.
+        result: The model's answers under the shift.
+        value: The metric under it.
+        influence: Each sample's part in the sampling error of `value`.
+        se: The standard error of `value`.
+        description: One plain sentence on the shift, in the data's own units.
+        bound: A proved value that no shift of the set passes.
+        curve: The worst value at each `radius`, from which a gate reads where it would fail.
+        tables: Further tables, by the names of their files without `.csv`.
+        notes: Caveats, as sentences.
+        details: Whatever else the set's picture or a caller needs.
+    """
+
+    size: float
+    shift: Shift
+    result: AttackResult
+    value: float
+    influence: Tensor
+    se: float
+    description: str
+    bound: float | None = None
+    curve: pd.DataFrame | None = None
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    details: Any = None
+
+
+class AmbiguitySet(ABC):
+    """The distributions that one kind of shift can make of the test data.
+
+    A set proposes its worst shift, and reports no figure itself: the evaluator measures that, by
+    the user's own model.
+
+    Attributes:
+        title: Its name on the first screen.
+        question: What its figure answers, so that a reader knows when to quote it.
+    """
+
+    title: str
+    question: str
+
+    def __init__(
+        self, problem: Problem, settings: AssessmentSettings, evaluator: AttackEvaluator
+    ) -> None:
+        self.problem, self.settings, self.evaluator = problem, settings, evaluator
+        self.metric: Metric = evaluator.metric
+
+    @classmethod
+    def unsuited(cls, problem: Problem, settings: AssessmentSettings) -> str | None:
+        """Why it does not apply, with the remedy; or None if it does."""
+        return None
+
+    @abstractmethod
+    def worst(self) -> Shift:
+        """The shift of the set that does the metric most harm."""
+
+    @abstractmethod
+    def size(self, shift: Shift) -> float:
+        """How large a shift the set allows, or has found."""
+
+    @abstractmethod
+    def describe(self, shift: Shift) -> str:
+        """The shift in one plain sentence."""
+
+    def find(self) -> WorstShift:
+        """`worst`, measured. A set with a bound, tables or notes adds them to this."""
+        shift = self.worst()
+        return self.measured(shift, self.measure(shift))
+
+    def measure(self, shift: Shift) -> AttackResult:
+        """The model's answers on the shifted samples."""
+        evaluator, points = self.evaluator, shift.points
+        if shift.labels is not None:
+            x, _ = evaluator.samples.stored(torch.arange(len(shift.labels)))
+            evaluator = replace(evaluator, samples=TensorSamples(x, shift.labels.to(x.device)))
+        return evaluator.measure(lambda rows, x, y: x if points is None else points[rows].to(x))
+
+    def measured(self, shift: Shift, result: AttackResult) -> WorstShift:
+        """The metric under a shift whose `result` is known."""
+        weights = self.evaluator.weights
+        if shift.weights is not None:
+            weights = shift.weights if weights is None else weights * shift.weights
+        influence = self.metric.influence(result.answers, weights)
+        return WorstShift(
+            size=self.size(shift),
+            shift=shift,
+            result=result,
+            value=self.metric.value(result.answers, weights),
+            influence=influence,
+            se=standard_error(influence),
+            description=self.describe(shift),
+        )

@@ -1,0 +1,26 @@
+"""The log loss."""
+
+import torch
+from torch import Tensor
+
+from flowdro.metrics.base import Answers, Metric, weighted_mean
+from flowdro.problem.losses import CrossEntropy, Loss
+
+# As in scikit-learn, a probability of 0 counts as this one, so that the mean is finite.
+_LEAST = torch.finfo(torch.float64).eps
+
+
+class LogLoss(Metric):
+    """The mean of −log P(true class), also known as the cross-entropy."""
+
+    label = "log loss"
+    reads = "probabilities"
+    higher_is_better = is_share = False
+    is_separable = True
+
+    def compute(self, answers: Answers, weights: Tensor) -> Tensor:
+        chances = answers.outputs.softmax(dim=1).gather(1, answers.label[:, None])[:, 0]
+        return weighted_mean(-chances.clamp(min=_LEAST).log(), weights)
+
+    def surrogate(self, clean: Answers) -> Loss:
+        return CrossEntropy()

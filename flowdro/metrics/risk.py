@@ -1,0 +1,17 @@
+"""The risk: the mean of the model's own loss."""
+
+from torch import Tensor
+
+from flowdro.metrics.base import Answers, Metric, weighted_mean
+
+
+class MeanLoss(Metric):
+    """The mean of whichever loss the problem has, the user's own too."""
+
+    label = "mean loss"
+    task, reads = "any", "loss"
+    higher_is_better = is_share = False
+    is_separable = True
+
+    def compute(self, answers: Answers, weights: Tensor) -> Tensor:
+        return weighted_mean(answers.loss.double(), weights)

@@ -22,6 +22,7 @@ from flowdro.problem.estimator import Estimator, make_estimator
 from flowdro.problem.losses import LossFunction
 from flowdro.problem.model import TargetModel, TorchModel
 from flowdro.problem.preflight import check_batch, make_objective, make_target
+from flowdro.problem.problem import Problem
 from flowdro.problem.space import InputSpace, LatentSpace
 from flowdro.training.config import EncoderConfig
 from flowdro.training.pretraining import Provenance, pretrain_codec

@@ -82,6 +82,12 @@ class Problem:
             count = max(self.target.output(x.to(self.target.device))[0].numel(), 2)
         return [self.class_name(index) for index in range(count)]
 
+    @property
+    def unit(self) -> str:
+        """The unit of distance, in words."""
+        names = {"image": "pixel values", "table": "standard deviations of the training data"}
+        return names.get(self.schema.kind, "the data's own units")
+
     def class_name(self, index: int) -> str:
         """The name of a class. A model may know more classes than its data shows."""
         names = self.schema.classes or []

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from flowdro.attacks.registry import FLOWS
-from flowdro.jobs.attack.report import BudgetResult, unit
+from flowdro.jobs.attack.report import BudgetResult
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.problem import Problem
 from flowdro.reporting.figures import attacks, breakdowns, trajectories
@@ -62,7 +62,7 @@ class _Plots:
             if self.comparison.certified is not None:
                 caption += " No shift leads below the certified curve, which is worked out to be "
                 caption += "tight only up to the table's radius."
-            draw = partial(attacks.by_radius, curve, table, unit(self.problem), reference)
+            draw = partial(attacks.by_radius, curve, table, self.problem.unit, reference)
             yield "accuracy", caption, draw
         if len(table) > len(self.comparison.table):
             caption = "Each method against the distance by which it moved the test data."
@@ -103,7 +103,7 @@ class _Plots:
         fixed = [column.name for column in columns or () if not column.may_change]
         caption = f"The features that move most{self.at}, over {len(self.x):,} test samples."
         caption += f" Held fixed: {', '.join(fixed)}." if fixed else ""
-        draw = partial(breakdowns.by_feature, names, deltas, unit(self.problem))
+        draw = partial(breakdowns.by_feature, names, deltas, self.problem.unit)
         return "features", caption, draw
 
     def _classes(self, before: Tensor) -> Plot:

@@ -88,9 +88,9 @@ def glossary(problem: Problem) -> dict[str, str]:
     """What the table's columns mean."""
     return {
         "radius": "The distance that was asked for.",
-        "w2": f"The root-mean-square distance that was measured, in {unit(problem)}. It is the "
+        "w2": f"The root-mean-square distance that was measured, in {problem.unit}. It is the "
         "cost of one coupling, so the true W2 distance is at most this.",
-        "risk": f"The mean loss ({problem.background.loss}) over {len(problem.test):,} test samples.",
+        "risk": f"The mean loss ({problem.background.loss}) over the test samples.",
         "balanced_accuracy": "The mean over the classes of the share that is classified rightly.",
         "auc": "The area under the ROC curve: the mean of each class's against the rest.",
         "share of the damage": "What the attack would lose if this column alone were put back, as "
@@ -105,12 +105,6 @@ def glossary(problem: Problem) -> dict[str, str]:
         "such a row is quoted.",
         "train_seconds": "The time to train and calibrate the flow, or the one it starts from.",
     }
-
-
-def unit(problem: Problem) -> str:
-    """The unit of distance."""
-    names = {"image": "pixel values", "table": "standard deviations of the training data"}
-    return names.get(problem.schema.kind, "the data's own units")
 
 
 def _on_model(config: AttackConfig, problem: Problem, comparison: Comparison) -> Iterator[str]:

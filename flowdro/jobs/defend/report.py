@@ -10,7 +10,6 @@ from torch import Tensor
 from flowdro.attacks.comparison import Comparison, strongest_row
 from flowdro.attacks.result import AttackResult
 from flowdro.defences.registry import DEFENCES
-from flowdro.jobs.attack.report import unit
 from flowdro.jobs.defend.config import DefendConfig
 from flowdro.jobs.experiment.bracket import Bracket, rounded_down
 from flowdro.problem.problem import Problem
@@ -145,7 +144,7 @@ def glossary(problem: Problem, defended: Sequence[DefenceResult]) -> dict[str, s
         | defended[0].bracket.glossary()
         | {
             "seconds": "The time of the defence's training. All but lipschitz take as many steps.",
-            "radius": f"The distance of the fresh attacks, in {unit(problem)}.",
+            "radius": f"The distance of the fresh attacks, in {problem.unit}.",
             "method": f"The attack that did most harm, on {len(problem.test):,} test samples.",
         }
     )

@@ -7,7 +7,6 @@ from typing import Any
 
 from flowdro.base.imports import is_spec
 from flowdro.base.rounding import rounded_up
-from flowdro.jobs.attack.report import unit
 from flowdro.jobs.privatize.config import PrivatizeConfig
 from flowdro.privacy.audit.empirical_epsilon import CONFIDENCE
 from flowdro.privacy.audit.leakage import Leakage
@@ -126,7 +125,7 @@ def glossary(problem: Problem, trained: Sequence[FittedMechanism]) -> dict[str, 
     return {
         **{fitted.name: fitted.mechanism.description for fitted in trained},
         "radius": "The distance that was asked for.",
-        "w2": f"The root-mean-square distance that was measured, in {unit(problem)}.",
+        "w2": f"The root-mean-square distance that was measured, in {problem.unit}.",
         "fixed": f"The accuracy of the classifier of clean data on {len(problem.test):,} "
         "released test samples. results.csv has its type-I and type-II errors too.",
         "retrained": "The same for the best of a panel that was trained afresh on the mechanism's "

@@ -22,8 +22,8 @@ from flowdro.privacy.mechanisms.dpm_minmax import RandomisedFlow
 from flowdro.privacy.pareto.axes import corners
 from flowdro.privacy.pareto.space import Array, Axis, Categorical, Integer, Real, Settings
 from flowdro.privacy.pareto.terms import EMPIRICAL
-from flowdro.settings.parsing import build_config, presets, read_config
 from flowdro.problem.problem import Problem
+from flowdro.settings.parsing import build_config, presets, read_config
 from flowdro.training.config import TrainerConfig
 from flowdro.training.devices import choose_device, device_name
 from flowdro.training.runner import FitRunner

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from flowdro.base.checks import check_positive
+from flowdro.flows.base import labels_for
 from flowdro.flows.block import openness
 from flowdro.flows.config import FlowConfig
-from flowdro.flows.flow import Flow, labels_for
+from flowdro.flows.flow import Flow
 from flowdro.lightning_modules.base import BaseModule
 from flowdro.problem.batched import spread
 from flowdro.problem.constraints import Constraint, Radius

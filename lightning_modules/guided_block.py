@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from torch import Tensor, nn
 
-from flowdro.flows.guided import GuidedFlow, best_point
+from flowdro.flows.guided import GuidedFlow
+from flowdro.flows.guided_block import best_point
 from flowdro.lightning_modules.base import BaseModule
 from flowdro.problem.constraints import Constraint
 from flowdro.problem.losses import ClassLoss
@@ -14,8 +15,10 @@ class GuidedFlowBlock(BaseModule):
     """Trains each solver step on the point that it reaches, as Algorithm 1 does each block."""
 
     def __init__(self, flow: GuidedFlow, index: int, constraint: Constraint) -> None:
-        classifies = isinstance(flow.target.loss, ClassLoss)
-        super().__init__(["risk", "cost", *["accuracy"] * classifies], flow.config.lr)
+        readings = ["risk", "cost"]
+        if isinstance(flow.target.loss, ClassLoss):
+            readings.append("accuracy")
+        super().__init__(readings, flow.config.lr)
         self.flow, self.index, self.constraint = flow, index, constraint
         flow.requires_grad_(False).block(index).requires_grad_(True)
 
@@ -24,7 +27,7 @@ class GuidedFlowBlock(BaseModule):
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         flow, block, (x, y) = self.flow, self.flow.block(self.index), batch
-        start = flow(x, y, blocks=self.index)
+        start = flow.entering(self.index, x, y)
         block.multiplier.copy_(self.constraint.multiplier)
         guidance = flow.guidance(self.index)
         trace = block.trace(flow.target, guidance, start, y, mode="learn")

@@ -21,7 +21,7 @@ from flowdro.attacks.config import EvaluationConfig, check_own_names
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.own import AttackFunction
 from flowdro.attacks.registry import ATTACKS
-from flowdro.base.checks import check_choice, check_non_negative
+from flowdro.base.checks import as_number, check_choice, check_non_negative, checked_config
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import MissingPart, as_samples, is_datamodule
 from flowdro.datamodules.core.iteration import examples
@@ -85,13 +85,13 @@ def worst_case(
         >>> round(worst(x, x + 9).abs().mean().item(), 2)
         0.5
     """
-    flow, encoder = flow or FlowConfig(), encoder or EncoderConfig()
-    trainer = trainer or TrainerConfig()
+    flow = checked_config("flow", flow, FlowConfig)
+    encoder = checked_config("encoder", encoder, EncoderConfig)
+    trainer = checked_config("trainer", trainer, TrainerConfig)
     penalties = np.ravel([] if penalty is None else penalty).astype(float).tolist()
-    budget = Budget(None if radius is None else float(radius), tuple(penalties))
+    budget = Budget(None if radius is None else as_number("radius", radius), tuple(penalties))
     guidance = guided if isinstance(guided, GuidedConfig) else GuidedConfig()
-    for config in (flow, encoder, trainer, guidance):
-        config.check()
+    guidance.check()
     if guided and encoder.kind != "none":
         raise InputError("a guided flow moves the samples themselves. Leave the encoder out.")
     budget.check(flow.blocks)
@@ -170,7 +170,7 @@ def evaluate(
     if worst is None:
         if radius is None:
             raise InputError("say how far the data may move: give a radius, or a learned flow.")
-        check_non_negative(radius=(radius := float(radius)))
+        check_non_negative(radius=(radius := as_number("radius", radius)))
         device = choose_device()
     elif any(given is not None for given in (radius, objective, bounds, columns)):
         raise InputError("a flow brings its own radius, objective and bounds. Leave those out.")

@@ -3,15 +3,17 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from flowdro import storage
+from flowdro.base.checks import check_non_negative
 from flowdro.base.errors import InputError, RunError
 from flowdro.datamodules.core.schema import Schema
+from flowdro.flows.base import BaseFlow
 from flowdro.flows.flow import Flow
 from flowdro.flows.guided import GuidedFlow
 from flowdro.models.backends import in_float32
@@ -21,7 +23,6 @@ from flowdro.problem.losses import LossFunction, check_classes
 from flowdro.problem.preflight import frozen_copy
 from flowdro.training.config import EncoderConfig
 from flowdro.training.devices import choose_device
-from flowdro.training.flow_design import blank_flow, blank_guided_flow, flow_design, guided_design
 
 OWN_LOSS = "own"
 NO_OWN_LOSS = "this flow was learned for your own loss, which a file cannot hold. Pass it as loss=."
@@ -51,7 +52,7 @@ class WorstCase:
     """
 
     def __init__(
-        self, flow: Flow | GuidedFlow, metadata: FlowMetadata, own_loss: LossFunction | None = None
+        self, flow: BaseFlow, metadata: FlowMetadata, own_loss: LossFunction | None = None
     ) -> None:
         self._flow, self._metadata, self._own_loss = flow, metadata, own_loss
 
@@ -68,16 +69,23 @@ class WorstCase:
     @property
     def guided(self) -> bool:
         """Whether it reads the gradient of a model, of which it holds a copy."""
-        return isinstance(self._flow, GuidedFlow)
+        return self._flow.guided
 
     @property
     def conditioned(self) -> bool:
         """Whether moving data needs its labels."""
         return self._flow.labels.width > 0
 
-    def __call__(self, x: Any, y: Any = None) -> Tensor:
-        """The samples `x` with labels `y`, moved: float32, on the device that `x` was on."""
-        return self._in_batches(self._flow, x, y, axis=0)
+    def __call__(self, x: Any, y: Any = None, *, stretch: float = 1.0) -> Tensor:
+        """The samples `x` with labels `y`, moved: float32, on the device that `x` was on.
+
+        Args:
+            stretch: Makes the moves of this call about so many times as long, within the bounds.
+                A guided flow divides its price of distance by it, so for the objective `error` it
+                moves more samples or fewer, each as far as before.
+        """
+        check_non_negative(stretch=stretch)
+        return self._in_batches(partial(self._flow, stretch=stretch), x, y, axis=0)
 
     def trajectory(self, x: Any, y: Any = None) -> Tensor:
         """`x`, then its place after each solver step of each block: (1 + steps, n, ...)."""
@@ -87,16 +95,13 @@ class WorstCase:
         """Write one safetensors file that holds all that `flowdro.load` needs, but no model."""
         flow, metadata = self._flow, self._metadata
         facts = asdict(metadata) | {"schema": metadata.schema.to_dict()}
-        if isinstance(flow, GuidedFlow):
-            form, design = storage.GUIDED_FLOW, guided_design(flow)
-        else:
-            form, design = storage.FLOW, flow_design(flow, metadata.encoder, metadata.objective)
-        form.write_tensors(Path(path), flow.state_dict(), facts | design)
+        flow.format.write_tensors(Path(path), flow.state_dict(), facts | flow.design())
 
     def __repr__(self) -> str:
         budget = self._metadata.budget
         size = f"radius={self.radius}" if not budget.penalties else f"penalty={budget.penalties}"
-        size += ", guided=True" * self.guided
+        if self.guided:
+            size += ", guided=True"
         return f"WorstCase({size}, objective={self.objective!r}, shape={self._flow.domain.shape})"
 
     @torch.no_grad()
@@ -113,8 +118,7 @@ class WorstCase:
         if not len(x):
             return x.expand(1 + self._flow.solver_steps, *x.shape) if axis else x
         parts, y = [], self._labels(y, len(x))
-        if isinstance(self._flow, GuidedFlow):
-            self._flow.check_model(x[:2].to(device))
+        self._flow.check_model(x[:2].to(device))
         for batch, labels in zip(x.split(size), y.split(size), strict=True):
             batch = batch.to(device)
             self._flow.domain.check(batch)
@@ -179,8 +183,8 @@ def load_with_notes(
     """
     if path.is_dir():
         raise InputError(f"{path} is a folder. A run keeps its flows in flows/: name one of those.")
-    guided, device = storage.GUIDED_FLOW.holds(path), choose_device(device)
-    tensors, facts = (storage.GUIDED_FLOW if guided else storage.FLOW).read_tensors(path)
+    kind: type[BaseFlow] = GuidedFlow if GuidedFlow.format.holds(path) else Flow
+    tensors, facts = kind.format.read_tensors(path)
     metadata = FlowMetadata(
         schema=Schema.from_dict(facts["schema"]),
         budget=Budget(facts["budget"]["radius"], tuple(facts["budget"]["penalties"])),
@@ -188,22 +192,15 @@ def load_with_notes(
         loss=facts["loss"],
         encoder=EncoderConfig(**facts["encoder"]),
     )
-    flow: Flow | GuidedFlow
-    if not guided:
-        flow = blank_flow(metadata.schema.shape, facts)
-    elif model is None:
-        raise InputError(
-            f"{path} holds a guided flow, which reads a model's gradient. Give the model: "
-            "flowdro.load(path, model=model)."
-        )
-    elif metadata.loss == OWN_LOSS and loss is None:
-        raise InputError(NO_OWN_LOSS)
-    else:
-        frozen = frozen_copy(one_output(model), device)
-        flow = blank_guided_flow(metadata.schema.shape, facts, frozen, loss)
+    device = choose_device(device)
+    if kind.guided and model is not None:
+        if metadata.loss == OWN_LOSS and loss is None:
+            raise InputError(NO_OWN_LOSS)
+        model = frozen_copy(one_output(model), device)
+    flow = kind.blank(metadata.schema.shape, facts, model, loss)
     flow.load_state_dict(tensors)
     flow.domain.obey(metadata.schema.columns or [])
-    notes = [ANOTHER_MODEL] * (isinstance(flow, GuidedFlow) and flow.has_another_model())
+    notes = [ANOTHER_MODEL] if flow.has_another_model() else []
     schema = metadata.schema
     if not shifted and (schema.label_origin or any(each.origin for each in schema.columns or ())):
         metadata = replace(metadata, schema=_into_own_units(flow, schema))
@@ -214,7 +211,7 @@ def load_with_notes(
     return WorstCase(flow.requires_grad_(False).to(device), metadata, loss), notes
 
 
-def _into_own_units(flow: Flow | GuidedFlow, schema: Schema) -> Schema:
+def _into_own_units(flow: BaseFlow, schema: Schema) -> Schema:
     """Have the flow take rows from which no origin has been subtracted, and give their schema."""
     for values in (flow.domain.center, flow.domain.lower, flow.domain.upper):
         values += values.new_tensor([column.origin for column in schema.columns or ()])

@@ -4,7 +4,8 @@ from torch import Tensor
 
 from flowdro.defences.base import InnerMaximizer, Reduce, damped_step, score_gradient
 from flowdro.defences.config import RobustConfig
-from flowdro.flows.flow import Flow, labels_for
+from flowdro.flows.base import labels_for
+from flowdro.flows.flow import Flow
 from flowdro.problem.batched import norm
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel

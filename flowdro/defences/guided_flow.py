@@ -7,9 +7,9 @@ from torch import Tensor
 
 from flowdro.defences.base import InnerMaximizer, Reduce
 from flowdro.defences.config import RobustConfig
-from flowdro.flows.flow import labels_for
+from flowdro.flows.base import labels_for
 from flowdro.flows.guidance import GUIDANCE, guided_constraints, typical_slope
-from flowdro.flows.guided import GuidedBlock
+from flowdro.flows.guided_block import GuidedBlock
 from flowdro.problem.batched import norm, spread
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import ClassLoss

@@ -1,70 +1,34 @@
 """A flow: blocks in sequence, and the way from samples to their states and back."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
+from flowdro import storage
 from flowdro.base.errors import InputError
+from flowdro.flows.base import BaseFlow, Design, LabelEmbedding
 from flowdro.flows.block import Block
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.solver import Solver
 from flowdro.flows.velocity_fields import FIELDS
+from flowdro.models.autoencoders import CODECS
 from flowdro.problem.domain import Domain
-from flowdro.problem.losses import ClassLoss
-from flowdro.problem.model import TargetModel
+from flowdro.problem.losses import LossFunction
 from flowdro.problem.objectives import OBJECTIVES, Gate
-from flowdro.problem.space import InputSpace
+from flowdro.problem.space import InputSpace, LatentSpace
 
 
-class LabelEmbedding(nn.Module):
-    """Turns labels into a field's input: one-hot classes, or standardised real values.
+class Flow(BaseFlow):
+    """The map T: encode, pass through each block, scale the offset by `stretch`, decode, clamp."""
 
-    With a `width` of 0 the flow is unconditioned, and the labels are never read.
-    """
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, width: int, *, classes: bool) -> None:
-        super().__init__()
-        self.width, self.classes = width, classes
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("std", torch.ones(width))
-
-    def forward(self, y: Tensor) -> Tensor:
-        if not self.width:
-            return self.mean.expand(len(y), 0)
-        if self.classes:
-            return (y.view(-1, 1) == torch.arange(self.width, device=y.device)).float()
-        return (y.reshape(len(y), -1) - self.mean) / self.std
-
-    def adapt(self, y: Tensor) -> None:
-        """Take the mean and spread of real labels from a batch."""
-        if self.width and not self.classes:
-            std, mean = torch.std_mean(y.reshape(len(y), -1).float(), dim=0, correction=0)
-            self.mean, self.std = mean, std.where(std > 0, 1)
-
-
-def labels_for(target: TargetModel, x: Tensor, y: Tensor) -> LabelEmbedding:
-    """The conditioning that suits a target, given a batch of its data."""
-    if isinstance(target.loss, ClassLoss):
-        return LabelEmbedding(max(target.output(x)[0].numel(), 2), classes=True)
-    return LabelEmbedding(y[0].numel(), classes=False)
-
-
-class Flow(nn.Module):
-    """The map T: encode, pass through each block, scale the offset by `stretch`, decode, clamp.
-
-    `stretch` is 1 in training. Calibration sets it so that unseen data moves by the radius.
-    """
+    name, format = "flow", storage.FLOW
 
     mean: Tensor
     spread: Tensor
-    stretch: Tensor
 
     def __init__(
         self,
@@ -74,8 +38,8 @@ class Flow(nn.Module):
         labels: LabelEmbedding,
         objective: str,
     ) -> None:
-        super().__init__()
-        self.domain, self.space, self.labels = domain, space, labels
+        super().__init__(domain, labels, objective)
+        self.space = space
         self.config = config = _settled(config, space)
         solver = Solver(config.solver, config.substeps, config.adjoint)
         build = partial(FIELDS[config.field], space.shape, labels.width, config.width)
@@ -85,24 +49,39 @@ class Flow(nn.Module):
         )
         self.register_buffer("mean", torch.zeros(space.shape))
         self.register_buffer("spread", torch.ones(space.shape))
-        self.register_buffer("stretch", torch.tensor(1.0))
+
+    @classmethod
+    def _build(
+        cls,
+        domain: Domain,
+        labels: LabelEmbedding,
+        design: Design,
+        model: nn.Module | None,
+        loss: LossFunction | None,
+    ) -> Self:
+        space, encoder = InputSpace(domain.shape), design["encoder"]
+        if encoder.get("kind", "none") != "none":
+            codec = CODECS[encoder["kind"]](domain.shape, encoder["latent"], encoder["width"])
+            plain = encoder["plain_decoding"]
+            space = LatentSpace(codec.shape, codec.encoder, codec.decoder, plain=plain)
+        return cls(FlowConfig(**design["flow"]), domain, space, labels, design["objective"])
+
+    def design(self) -> Design:
+        return super().design() | {"flow": asdict(self.config)}
 
     @property
     def solver_steps(self) -> int:
-        """The frames of a trajectory, after the first."""
         return len(self.blocks) * self.config.substeps
 
     def block(self, index: int) -> Block:
         """One of the blocks."""
         return cast(Block, self.blocks[index])
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        """T(x)."""
+    def forward(self, x: Tensor, y: Tensor, stretch: float = 1.0) -> Tensor:
         state = self.encode(x)
-        return self.place(x, state, self.stretch * self.offset(state, y))
+        return self.place(x, state, stretch * self.stretch * self.offset(state, y))
 
     def trajectory(self, x: Tensor, y: Tensor) -> Tensor:
-        """`x`, then its place after each substep of each block: (1 + blocks · substeps, n, ...)."""
         state = self.encode(x)
         later = (self.place(x, state, self.stretch * offset) for offset in self._path(state, y))
         return torch.stack([x, *later])

@@ -136,10 +136,11 @@ class ErrorGuidance(Guidance):
         for final in (False, True):
             point = points[-1]
             step = (2 * self.loss.clearance(point.output) - point.score) / slope
-            # The last point must be a mistake, and one that falls short has no use.
-            step = step + 0.003 + 0.15 * final * step.clamp(min=0)
+            # The last point must be misclassified, and one that falls short has no use.
+            step = step + 0.003 + (0.15 * step.clamp(min=0) if final else 0)
             step = step.clamp(-factor / 2, factor)
-            points.append(visit(spread(factor := factor + step, last.delta) * last.delta))
+            factor = factor + step
+            points.append(visit(spread(factor, last.delta) * last.delta))
             secant = ((points[-1].score - point.score) / step).nan_to_num(0)
             slope = secant.clamp(slope / 3, 3 * slope)
         return points[1:]
@@ -161,7 +162,7 @@ def guided_constraints(
 ) -> list[Constraint]:
     """Each block's constraint, with its multiplier near where it will settle."""
     if objective == "error":
-        # A mistake is worth 1, so λ = 1/d² at the furthest that is bought, which is near 1.5 radii.
+        # An error is worth 1, so λ = 1/d² at the furthest sample that moves: near 1.5 radii.
         reach = 1.5 * budget.radius if budget.radius else (2 * max(budget.penalties)) ** 0.5
         slope = 4 / (3 * reach)
     return constraints_for(budget, blocks, slope)

@@ -8,8 +8,9 @@ from torch import Tensor
 from flowdro.attacks.wrm import runs_away
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.iteration import examples
+from flowdro.flows.base import LabelEmbedding, labels_for
 from flowdro.flows.config import FlowConfig
-from flowdro.flows.flow import Flow, LabelEmbedding, labels_for
+from flowdro.flows.flow import Flow
 from flowdro.lightning_modules.flow_block import FlowBlock
 from flowdro.problem.budget import Budget
 from flowdro.problem.constraints import constraints_for

@@ -8,8 +8,8 @@ import torch
 from flowdro import storage
 from flowdro.datamodules.core.iteration import drawn, examples, fitting_batch_size, in_order
 from flowdro.datamodules.core.samples import Samples
+from flowdro.flows.base import labels_for
 from flowdro.flows.config import FlowConfig, GuidedConfig
-from flowdro.flows.flow import labels_for
 from flowdro.flows.guidance import guided_constraints, typical_slope
 from flowdro.flows.guided import GuidedFlow
 from flowdro.lightning_modules.guided_block import GuidedFlowBlock

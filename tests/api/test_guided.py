@@ -127,3 +127,31 @@ def test_an_encoder_is_refused(digits, digits_model):
         flowdro.worst_case(
             digits_model, digits["val"], radius=1, guided=True, encoder=flowdro.EncoderConfig("ae")
         )
+
+
+@pytest.mark.parametrize("guided", [False, GuidedConfig(steps=0)])
+def test_a_stretch_scales_the_moves_of_one_call(guided):
+    """Against a linear risk, both flows move by a distance in proportion to it."""
+    model, x = linear()
+    x, y, brief = x[:200], torch.zeros(200), flowdro.FlowConfig(width=8, steps=10)
+    options = {"radius": 0.2, "loss": lambda output, y: output[:, 0], "guided": guided}
+    worst = flowdro.worst_case(model, (x, y), flow=brief, **options)
+    moved = worst(x, y)
+    torch.testing.assert_close(worst(x, y, stretch=1.5) - x, 1.5 * (moved - x), atol=1e-4, rtol=0)
+    assert torch.equal(worst(x, y, stretch=0), x)
+    assert torch.equal(worst(x, y), moved)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"flow": flowdro.FlowConfig(field=nn.Linear(3, 3))}, "flow.field is of type Linear"),
+        ({"flow": {"steps": 3}}, r"flow=flowdro.FlowConfig\(...\)"),
+        ({"encoder": nn.Linear(3, 3)}, "encoder is of type Linear"),
+        ({"radius": [0.2, 0.5]}, r"radius is \[0.2, 0.5\]; give one number"),
+    ],
+)
+def test_an_argument_of_another_type_is_named(options, message):
+    model, x = linear()
+    with pytest.raises(InputError, match=message):
+        flowdro.worst_case(model, (x, x[:, 0]), **{"radius": 0.2} | options)

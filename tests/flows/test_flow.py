@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowdro import FlowConfig, InputError
-from flowdro.flows.flow import Flow, LabelEmbedding
+from flowdro.flows.base import LabelEmbedding
+from flowdro.flows.flow import Flow
 from flowdro.models.autoencoders import CODECS
 from flowdro.problem.domain import Domain
 from flowdro.problem.space import InputSpace, LatentSpace

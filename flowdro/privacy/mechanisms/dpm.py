@@ -1,6 +1,6 @@
 """`dpm`: the paper's distributional perturbation mechanism."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 from torch import Tensor
@@ -13,7 +13,6 @@ from flowdro.privacy.mechanisms.randomness import SEEDED, Randomness
 from flowdro.problem.budget import Budget
 from flowdro.problem.problem import Problem
 from flowdro.training.blockwise_flow import check_budget, fit_flow
-from flowdro.training.flow_design import blank_flow, flow_design
 
 
 class WorstCaseFlow(Mechanism):
@@ -54,11 +53,11 @@ class WorstCaseFlow(Mechanism):
             problem = replace(problem, train=drawn(problem.train, config.steps * config.batch_size))
         budget, seed = Budget(radius), settings.seed
         flow, _ = fit_flow(problem, budget, config, context.runner, seed=seed, name=name)
-        return cls(flow, flow_design(flow, settings.encoder, settings.objective))
+        return cls(flow, flow.design() | {"encoder": asdict(settings.encoder)})
 
     @classmethod
     def blank(cls, schema: Schema, design: dict[str, Any]) -> Self:
-        return cls(blank_flow(schema.shape, design), design)
+        return cls(Flow.blank(schema.shape, design), design)
 
     def forward(self, x: Tensor, y: Tensor, randomness: Randomness = SEEDED) -> Tensor:
         return self.flow(x, y)

@@ -30,7 +30,7 @@ TABLE = Contents(_COLUMNS, is_table=True)
 TEXT_TABLE = Contents((*_COLUMNS, "delimiter", "encoding"), is_table=True)
 ARRAYS = Contents(("test_data", "classes", "label", "normalized", "input_key", "layout"))
 IMAGES = Contents(("test_data", "classes", "image_size", "channels"), only_classes=True)
-DATAMODULE = Contents(("classes", "label", "normalized", "input_key", "args"))
+DATAMODULE = Contents(("classes", "label", "normalized", "input_key", "args", "drop"))
 DATA_SET = Contents(only_classes=True)
 
 # Stands for a folder among the suffixes.

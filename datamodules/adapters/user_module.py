@@ -23,7 +23,8 @@ _PARTS: tuple[Part, ...] = ("train", "val", "test")
 
 def read_datamodule(source: DataSource) -> Splits:
     """Build the datamodule, and pass once through its data to check it and find its labels."""
-    module = ModuleParts(_build(source), Keys(source.loader.input_key, source.label), is_new=True)
+    keys = Keys(source.loader.input_key, source.label, tuple(source.loader.drop))
+    module = ModuleParts(_build(source), keys, is_new=True)
     given: dict[Part, Samples] = {}
     with users_code(source.data, f"reading {source.data}"):
         for name in _PARTS:

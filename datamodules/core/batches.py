@@ -18,10 +18,15 @@ _LABEL_NAMES = {"y", "label", "target", "class"}
 
 @dataclass(frozen=True)
 class Keys:
-    """The names of the inputs and the labels among several arrays. None takes the usual one."""
+    """The names of the inputs and the labels among several arrays. None takes the usual one.
+
+    Attributes:
+        unused: The parts of a batch that the model does without: by name, or by place from 1.
+    """
 
     inputs: str | None = None
     labels: str | None = None
+    unused: tuple[str, ...] = ()
 
     def find_inputs(self, names: Collection[str]) -> str:
         if found := _find(names, self.inputs, _INPUT_NAMES):
@@ -59,14 +64,8 @@ def _find(names: Collection[str], chosen: str | None, usual: set[str]) -> str | 
 
 def unpack(batch: object, keys: Keys, what: str) -> tuple[Tensor, Tensor]:
     """Inputs as float32 or uint8 pixels, and labels as int64 or float32. Copies only to convert."""
-    if isinstance(batch, Mapping):
-        batch = [batch[name] for name in keys.find([str(name) for name in batch])]
-    if not isinstance(batch, Sequence) or len(batch) < 2:
-        raise InputError(f"{what} has no labels. Give pairs (x, y), or dicts with x and y.")
-    x, y = (
-        _as_tensor(batch[0], f"the inputs of {what}"),
-        _as_tensor(batch[1], f"the labels of {what}"),
-    )
+    inputs, labels = _pair(batch, keys, what)
+    x, y = _as_tensor(inputs, f"the inputs of {what}"), _as_tensor(labels, f"the labels of {what}")
     if x.ndim < 2 or y.ndim < 1:
         raise InputError(
             f"{what} has inputs of shape {tuple(x.shape)} and labels of shape {tuple(y.shape)}. "
@@ -82,6 +81,30 @@ def unpack(batch: object, keys: Keys, what: str) -> tuple[Tensor, Tensor]:
     check_finite(x, f"the inputs of {what}")
     check_finite(y, f"the labels of {what}")
     return x, y.to(x.device)
+
+
+def _pair(batch: object, keys: Keys, what: str) -> tuple[Any, Any]:
+    """The inputs and the labels. A model may need any further part, so none is passed over."""
+    if isinstance(batch, Mapping):
+        parts = {str(name): part for name, part in batch.items()}
+    else:
+        items = batch if isinstance(batch, Sequence) else [batch]
+        parts = {str(place): part for place, part in enumerate(items, start=1)}
+    names = [name for name in parts if name not in keys.unused]
+    if len(names) < 2 and not isinstance(batch, Mapping):
+        raise InputError(f"{what} has no labels. Give pairs (x, y), or dicts with x and y.")
+    inputs, labels = keys.find(names) if isinstance(batch, Mapping) else names[:2]
+    further = [name for name in names if name not in (inputs, labels)]
+    if further:
+        found = f"the part {further[0]!r} beside its inputs and labels"
+        if not isinstance(batch, Mapping):
+            found = f"{len(parts)} parts, and does not say which are the inputs and the labels"
+        raise InputError(
+            f"{what} has {found}. The model gets one tensor, and may be another model without "
+            "the rest. Give just (x, y); of a datamodule, leave out what the model does not "
+            f"need with --loader.drop {further[0]}."
+        )
+    return parts[inputs], parts[labels]
 
 
 def check_finite(values: Tensor, what: str, first_row: int = 0) -> None:

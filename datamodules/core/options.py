@@ -35,7 +35,7 @@ class LoaderConfig:
         decimal: The decimal mark of a table. By default, whichever its numbers prove.
         encoding: The text encoding of a table. By default UTF-8, else Windows-1252.
         categorical: Columns to treat as categories, though they hold numbers.
-        drop: Columns that are not features.
+        drop: Columns that are not features, or parts of a datamodule's batches that are no inputs.
         keep: Columns that are features, though they look like identifiers.
     """
 

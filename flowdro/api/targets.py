@@ -58,7 +58,7 @@ def attack_target(
         classes, y = read_labels(labels(samples).numpy(), model, loss)
         samples = TensorSamples(samples.batch(torch.arange(len(y)))[0], y)
     return make_problem(
-        one_output(model) if is_torch else model,
+        one_output(model, None if callable(loss) else classes) if is_torch else model,
         replace(schema, classes=classes),
         test=samples,
         rows=rows,

@@ -99,7 +99,7 @@ def _move(mover: _Mover, notes: list[str], source: Path, out: Path) -> tuple[str
 
 def _file_mover(file: Path, config: ApplyConfig) -> tuple[_Mover, list[str]]:
     from flowdro.api.worst_case import load_with_notes
-    from flowdro.models.loading.user import load_model
+    from flowdro.models.loading.user import load_trained_model
 
     model, guided = None, storage.GUIDED_FLOW.holds(file)
     if guided and config.model is None:
@@ -109,7 +109,7 @@ def _file_mover(file: Path, config: ApplyConfig) -> tuple[_Mover, list[str]]:
         )
     if guided and config.model is not None:
         weights = None if config.weights is None else Path(config.weights).expanduser()
-        model = load_model(config.model, {}, weights)
+        model = load_trained_model(config.model, {}, weights)
     worst, notes = load_with_notes(file, config.accelerator, model, shifted=not guided)
     _check_choice(file, config, "guided-flow" if guided else "flow", worst.radius)
     return _Mover.of(worst), notes

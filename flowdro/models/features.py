@@ -16,6 +16,8 @@ from torch.nn import functional as F
 from flowdro.base.errors import InputError
 from flowdro.base.imports import optional
 
+_LARGEST_SIDE = 2048
+
 
 class Scattering(nn.Module):
     """Wavelet scattering of depth 2 with 8 angles, normalised in 27 groups of channels.
@@ -55,6 +57,10 @@ class Backbone(nn.Module):
         if shape[0] not in (1, 3):
             raise InputError(f"a timm model takes grey or colour images, not {shape[0]} channels.")
         timm, (name, _, side) = optional("timm", "features"), name.partition("@")
+        if side and not (side.isdecimal() and 0 < int(side) <= _LARGEST_SIDE):
+            raise InputError(
+                f"the side in timm:{name}@{side} must be a number of pixels up to {_LARGEST_SIDE}."
+            )
         try:
             self.model = timm.create_model(name, pretrained=True, num_classes=0)
         except Exception as error:  # The hub's client and timm each have errors of their own.
@@ -64,11 +70,23 @@ class Backbone(nn.Module):
             ) from error
         given = timm.data.resolve_model_data_config(self.model)
         self.size = (int(side),) * 2 if side else given["input_size"][1:]
-        if side and hasattr(self.model, "set_input_size"):
-            self.model.set_input_size(self.size)
+        if side:
+            self._resize(name, given["input_size"][1])
         self.register_buffer(
             "moments", torch.tensor([given["mean"], given["std"]])[..., None, None]
         )
+
+    @torch.no_grad()
+    def _resize(self, name: str, own_side: int) -> None:
+        try:
+            if hasattr(self.model, "set_input_size"):
+                self.model.set_input_size(self.size)
+            self.model.eval()(torch.zeros(1, 3, *self.size))
+        except Exception as error:  # Each architecture fails in its own way.
+            raise InputError(
+                f"the timm model {name!r} cannot take images of side {self.size[0]} ({error}). "
+                f"Give another after the @, or leave it out for its own, {own_side}."
+            ) from error
 
     def forward(self, x: Tensor) -> Tensor:
         mean, std = self.get_buffer("moments")

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.schema import Schema
+from flowdro.models.outputs import count_error
 
 Encode = Callable[[dict[str, Tensor | list[str]]], Tensor]
 
@@ -46,15 +47,29 @@ class TensorOutput(nn.Module):
     """The prediction alone, from a model that returns a tuple, a dict or an output object.
 
     A usual name such as `logits` decides. Otherwise the candidates are the floating-point tensors
-    of shape (n,) or (n, k). The one with `classes` columns is taken, or else the first of a tuple
-    if none is narrower, as with (logits, features).
+    of shape (n,) or (n, k). The one with a column for each of the `classes` is taken, or else the
+    first of a tuple if none is narrower, as with (logits, features).
+
+    Args:
+        must_match: Refuse another number of outputs than of classes, unless those are indices.
     """
 
-    def __init__(self, model: nn.Module, classes: int | None = None) -> None:
+    def __init__(
+        self, model: nn.Module, classes: Sequence[str] | None = None, *, must_match: bool = False
+    ) -> None:
         super().__init__()
-        self.model, self.classes = model, classes
+        self.model, self.classes = model, [*(classes or ())]
+        self.must_match = must_match and self.classes != [*map(str, range(len(self.classes)))]
 
     def forward(self, x: Tensor) -> Tensor:
+        output = self._prediction(x)
+        outputs = max(output.shape[1:].numel(), 2)
+        # A lone sample may have lost the axis of its batch.
+        if self.must_match and len(x) > 1 and outputs != len(self.classes):
+            raise count_error(outputs, self.classes)
+        return output
+
+    def _prediction(self, x: Tensor) -> Tensor:
         output = self.model(x)
         if isinstance(output, Tensor):
             return output
@@ -68,7 +83,7 @@ class TensorOutput(nn.Module):
             if isinstance(value, Tensor) and value.is_floating_point()
             if value.ndim in (1, 2) and len(value) == len(x)
         }
-        keys = [key for key in widths if widths[key] == self.classes] or list(widths)
+        keys = [key for key in widths if widths[key] == len(self.classes)] or list(widths)
         narrowest = min(keys, key=widths.__getitem__, default=None)
         if len(keys) == 1 or (keys and isinstance(output, Sequence) and narrowest == keys[0]):
             return fields[keys[0]]
@@ -151,9 +166,9 @@ class IntegerInputs(nn.Module):
         return self.model(x.long())
 
 
-def one_output(model: nn.Module) -> nn.Module:
+def one_output(model: nn.Module, classes: Sequence[str] | None = None) -> nn.Module:
     """`model` with its prediction as its only output. What is no model is left to be refused."""
-    return TensorOutput(model) if isinstance(model, nn.Module) else model
+    return TensorOutput(model, classes, must_match=True) if isinstance(model, nn.Module) else model
 
 
 def unwrapped(model: nn.Module) -> nn.Module:

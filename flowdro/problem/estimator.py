@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowdro.base.errors import InputError, unknown
-from flowdro.datamodules.core.labels import class_key, listed
+from flowdro.base.errors import InputError
+from flowdro.datamodules.core.labels import listed
 from flowdro.datamodules.formats.tables.rows import TableRows
-from flowdro.models.loading.estimators import METHODS, BoostedTrees, library_of
+from flowdro.models.loading.estimators import adapted
+from flowdro.models.outputs import Kind, count_error, outputs_of, predicts_greatest
 from flowdro.models.trees import UnreadableError
 from flowdro.problem.domain import Domain
-from flowdro.problem.losses import Loss, LossFunction
+from flowdro.problem.labels import ModelClasses
+from flowdro.problem.losses import CrossEntropy, Loss, LossFunction
 from flowdro.problem.model import TargetModel, deciding_for
 from flowdro.problem.model_inputs import ModelInputs
 from flowdro.problem.preflight import choose_loss
@@ -29,7 +31,8 @@ from flowdro.problem.structure import ModelStructure
 _CERTAIN = 10.0
 # To a search, a probability of 0 is one of 1e-30.
 _LEAST_LOGIT = math.log(1e-30)
-Kind = Literal["probabilities", "scores", "classes", "values"]
+# How far rounding may take a probability beyond 0 or 1, or a row's sum from 1.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,22 @@ class Estimator(TargetModel):
     """A model whose `function` gives answers of some `kind`, from which logits or values follow.
 
     Attributes:
-        order: For each of the data's classes, and then any others, its place among the model's.
-            That is −1 for a class that neither the model nor any sample has.
-        names: The model's classes, as `class_key` writes them.
-        decides: Whether its `predict` is more than the greatest score, as with a tuned threshold.
+        predict: What gives its decisions as labels, if `function` does not.
+        decides: Whether `predict` may be more than the greatest score, as with a tuned threshold.
+        own_offset: What such a rule of its own seems to add to the logit of class 1. It only
+            guides searches.
     """
 
     model: Any
     inputs: ModelInputs
     function: Callable[[Any], Any]
     kind: Kind
-    order: Sequence[int]
-    names: Sequence[str]
+    classes: ModelClasses
     loss: Loss
     domain: Domain
+    predict: Callable[[Any], Any] | None = None
     decides: bool = False
+    own_offset: float = 0.0
     differentiable: bool = False
     threshold: float | None = None
 
@@ -59,22 +63,17 @@ class Estimator(TargetModel):
     def gives_probabilities(self) -> bool:
         return self.kind == "probabilities"
 
+    @property
+    def order(self) -> list[int]:
+        """For each of the data's classes, and then any others, its place among the model's."""
+        return [*self.classes.order]
+
     def output(self, x: Tensor) -> Tensor:
-        if self.decides or self.threshold is not None:
-            return self.final_output(x)
-        return self._searched(self._answers(x))
+        offset = self.own_offset if self.threshold is None else self.offset
+        return self._output(x, offset, asks_predict=self.decides)
 
     def final_output(self, x: Tensor) -> Tensor:
-        found = self._answers(x)
-        logits = self._searched(found)
-        if self.threshold is not None:
-            is_positive = self._for_each_class(found)[:, self.order[1]] >= self.threshold
-            shifted = logits + logits.new_tensor([0, self.offset])
-            return deciding_for(shifted, torch.from_numpy(is_positive).long())
-        if self.kind in ("classes", "values") or not hasattr(self.model, "classes_"):
-            return logits
-        named = self.in_order(self._one_hot(answers(self.model.predict, self.inputs(x))), 0)
-        return deciding_for(logits, named.long().argmax(dim=1))
+        return self._output(x, self.offset, asks_predict=True)
 
     def scores(self, x: Tensor) -> Tensor:
         return self._scores(self._answers(x))
@@ -103,44 +102,50 @@ class Estimator(TargetModel):
         """Scores of the model's classes, in the order of the data's."""
         return F.pad(scores, (0, 1), value=absent)[:, self.order]
 
-    def _answers(self, x: Tensor) -> np.ndarray:
-        return answers(self.function, self.inputs(x))
+    def _output(self, x: Tensor, offset: float, *, asks_predict: bool) -> Tensor:
+        found = self._answers(x)
+        logits = self._scores(found)
+        if self.kind in ("classes", "values"):
+            return logits.float()
+        if self.gives_probabilities:
+            logits = logits.clamp(min=_LEAST_LOGIT)
+        logits[:, 1] += offset
+        if self.threshold is not None:
+            decisions = found[:, self.order[1]] >= self.threshold
+        elif asks_predict and self.predict is not None:
+            decisions = self._data_places(
+                self.classes.places(answers(self.predict, self.inputs(x)))
+            )
+        else:
+            decisions = self._data_places(found.argmax(axis=1))
+        return deciding_for(logits.float(), torch.from_numpy(decisions).long())
 
-    def _for_each_class(self, found: np.ndarray) -> np.ndarray:
-        """A column for each of the model's classes. A single one is that of its second class."""
+    def _answers(self, x: Tensor) -> np.ndarray:
+        """A column for each of the model's classes, or of its values."""
+        found = answers(self.function, self.inputs(x))
+        if self.kind == "classes":
+            places = self.classes.places(found)
+            return _CERTAIN * (places[:, None] == np.arange(len(self.classes.names)))
         found = found.reshape(len(found), -1)
-        if found.shape[1] > 1:
+        if self.kind == "values" or found.shape[1] > 1:
             return found
-        return np.hstack([1 - found if self.gives_probabilities else 0 * found, found])
+        if not self.gives_probabilities:
+            return np.hstack([np.zeros_like(found), found])
+        _check_probabilities(found)
+        return np.hstack([1 - found, found])
 
     def _scores(self, found: np.ndarray) -> Tensor:
-        if self.kind == "classes":
-            return _CERTAIN * self.in_order(self._one_hot(found), 0).double()
+        scores = torch.from_numpy(found.astype(np.float64))
         if self.kind == "values":
-            return torch.from_numpy(found.astype(np.float64).reshape(len(found), -1))
-        logits = torch.from_numpy(self._for_each_class(found.astype(np.float64)))
+            return scores
         if self.gives_probabilities:
-            logits = logits.clamp(min=torch.finfo(torch.float64).tiny).log()
-        absent = logits.amin(dim=1, keepdim=True).clamp(max=0) - 100
-        return torch.cat([logits, absent], dim=1)[:, self.order]
+            scores = scores.clamp(min=torch.finfo(torch.float64).tiny).log()
+        absent = scores.amin(dim=1, keepdim=True).clamp(max=0) - 100
+        return torch.cat([scores, absent], dim=1)[:, self.order]
 
-    def _searched(self, found: np.ndarray) -> Tensor:
-        scores = self._scores(found)
-        return (scores.clamp(min=_LEAST_LOGIT) if self.gives_probabilities else scores).float()
-
-    def _one_hot(self, labels: np.ndarray) -> Tensor:
-        codes, distinct = pd.factorize(labels.ravel())
-        keys = [_key(label) for label in distinct]
-        # A function may give a class's index, or its name.
-        places = {str(at): at for at in range(len(self.names))} | {
-            n: at for at, n in enumerate(self.names)
-        }
-        places |= {"false": places.get("false", 0), "true": places.get("true", 1)}
-        for key in {*keys} - places.keys():
-            raise InputError(f"the model answers with an {unknown('class', key, self.names)}")
-        return torch.eye(len(self.names), dtype=torch.bool)[
-            np.array([places[k] for k in keys])[codes]
-        ]
+    def _data_places(self, places: np.ndarray) -> np.ndarray:
+        """Places among the model's classes, as places among the data's."""
+        return np.argsort(self.order)[self.order.count(-1) :][places]
 
 
 def make_estimator(
@@ -153,49 +158,45 @@ def make_estimator(
     y: Tensor,
 ) -> Estimator:
     """The model as a target, once its answers on all the clean samples have proved sound."""
-    if type(model).__name__ == "Booster" and library_of(model) in ("xgboost", "lightgbm"):
-        model = BoostedTrees(model)
+    model = adapted(model)
     if classes is None and hasattr(model, "classes_"):
         raise InputError(
-            "the model is a classifier, and the labels are quantities. Check the label."
+            "the model is a classifier, and the labels are taken for quantities. Check the label, "
+            "and give no loss but 'cross-entropy'."
         )
-    methods: Sequence[str] = ("predict",) if classes is None else METHODS
-    if classes is not None and getattr(model, "decision_function_shape", None) == "ovo":
-        methods = ("predict_proba", "predict")
-    function = next((getattr(model, name) for name in methods if hasattr(model, name)), model)
-    inputs = ModelInputs.of(model, rows)
-    found, half = answers(function, inputs(x)), x[len(x) // 2 :].flip(0)
-    again, before = answers(function, inputs(half)), found[len(x) // 2 :][::-1]
-    is_numeric = found.dtype.kind == "f"
-    if not (
-        np.allclose(again, before, atol=1e-5 * np.abs(found).max())
-        if is_numeric
-        else (again == before).all()
-    ):
-        raise InputError(
-            "the model's answer for a row changes from call to call, or with the other rows, so no "
-            "result could be reproduced. Fix its random seed, and fit nothing while it predicts."
-        )
-    kind = _kind(found, getattr(function, "__name__", ""), classes)
-    names, order = _classes(model, found, kind, classes or [], y)
+    outputs, inputs = outputs_of(model, classifies=classes is not None), ModelInputs.of(model, rows)
+    found = _repeatable_answers(outputs.function, inputs, x)
+    own = ModelClasses.of(model, classes, y) if classes else ModelClasses([], [], are_own=False)
+    kind = _kind(outputs.kind, found, len(own.names))
+    if kind in ("probabilities", "scores") and max(found[0].size, 2) != len(own.names):
+        raise count_error(max(found[0].size, 2), own.names)
+    if kind == "values" and found.dtype.kind not in "biuf":
+        raise InputError("the model answers with text, and the labels are quantities. Check them.")
     # The loss is chosen once the outputs are known.
-    target = Estimator(model, inputs, function, kind, order, names, None, domain)  # type: ignore[arg-type]
-    searched, final = target.output(x), target.final_output(x)
-    default = "mse" if classes is None else "cross-entropy"
-    # A tie between two classes is no sign of a rule of the model's own.
-    lead = searched.amax(dim=1) - searched.gather(1, final.argmax(dim=1, keepdim=True))[:, 0]
-    return replace(
-        target, loss=choose_loss(loss or default, final, y), decides=bool((lead > 1e-5).any())
+    target = Estimator(
+        model, inputs, outputs.function, kind, own, CrossEntropy(), domain, outputs.predict
     )
+    final = target.final_output(x)
+    default = "mse" if classes is None else "cross-entropy"
+    target = replace(target, loss=choose_loss(loss or default, final, y))
+    if outputs.predict is None:
+        return target
+    greatest, decisions = target.output(x), final.argmax(dim=1)
+    if predicts_greatest(model) and greatest.argmax(dim=1).equal(decisions):
+        return target
+    return replace(target, decides=True, own_offset=_apparent_offset(greatest, decisions))
 
 
 def answers(function: Callable[[Any], Any], given: Any) -> np.ndarray:
     """One finite answer for each row."""
+    rows = given.shape[0]
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
             found = function(given)
         found = np.asarray(found.detach().cpu() if isinstance(found, Tensor) else found)
+    except InputError:
+        raise
     except Exception as error:  # The user's code can fail in any way.
         takes = (
             f"the columns {listed(given)}" if hasattr(given, "columns") else f"shape {given.shape}"
@@ -205,9 +206,9 @@ def answers(function: Callable[[Any], Any], given: Any) -> np.ndarray:
             "that it is meant for this data; if it refuses only moved values, keep them in range "
             "with --columns. If it is a factory, set its arguments by --model_args."
         ) from error
-    if found.shape[:1] != (len(given),):
+    if found.shape[:1] != (rows,):
         raise InputError(
-            f"the model returns shape {found.shape} for {len(given):,} rows. It must return one "
+            f"the model returns shape {found.shape} for {rows:,} rows. It must return one "
             "answer for each. If it is a factory, set its arguments by --model_args."
         )
     if pd.isna(found).any() or (found.dtype.kind == "f" and np.isinf(found).any()):
@@ -215,55 +216,66 @@ def answers(function: Callable[[Any], Any], given: Any) -> np.ndarray:
             "the model returns NaN or infinity for some rows. If those have missing values, fill "
             "them in the model; if they were moved too far, give their range in --columns."
         )
+    if found.dtype.kind == "O" and pd.api.types.infer_dtype(found.ravel()) == "floating":
+        return found.astype(np.float64)
     return found
 
 
-def _kind(found: np.ndarray, method: str, classes: Sequence[str] | None) -> Kind:
-    if classes is None:
-        return "values"
-    if method == "decision_function":
-        return "scores"
-    is_single = found[0].size == 1
-    if (
-        method != "predict_proba"
-        and is_single
-        and (found.dtype.kind != "f" or not (found % 1).any())
-    ):
+def _repeatable_answers(
+    function: Callable[[Any], Any], inputs: ModelInputs, x: Tensor
+) -> np.ndarray:
+    """The answers for `x`, once half of them have come again in another order."""
+    found, middle = answers(function, inputs(x)), len(x) // 2
+    again, before = answers(function, inputs(x[middle:].flip(0))), found[middle:][::-1]
+    if found.dtype.kind == "f":
+        are_same = np.allclose(again, before, atol=1e-5 * np.abs(found).max())
+    else:
+        are_same = np.array_equal(again, before)
+    if not are_same:
+        raise InputError(
+            "the model's answer for a row changes from call to call, or with the other rows, so no "
+            "result could be reproduced. Fix its random seed, and fit nothing while it predicts."
+        )
+    return found
+
+
+def _kind(declared: Kind | None, found: np.ndarray, classes: int) -> Kind:
+    """What the answers are: as the model has `declared`, or else by their type and shape.
+
+    Of several columns the greatest decides, whatever they are. They are called probabilities only
+    if they add up as probabilities do, which those of some objectives of a booster do not.
+    """
+    if declared not in (None, "probabilities"):
+        return declared
+    if found[0].size > 1:
+        rows = found.reshape(len(found), -1)
+        if rows.dtype.kind not in "biuf":
+            raise InputError("the model answers with several labels for a row. Have it give one.")
+        adds_up = rows.min() >= -_ROUNDING and np.abs(rows.sum(axis=1) - 1).max() < 1e-3
+        return "probabilities" if adds_up else "scores"
+    if declared is None and (found.dtype.kind != "f" or classes > 2):
         return "classes"
-    if is_single and len(classes) > 2:
+    return "probabilities"
+
+
+def _check_probabilities(found: np.ndarray) -> None:
+    outside = found[(found < -_ROUNDING) | (found > 1 + _ROUNDING)]
+    if outside.size:
         raise InputError(
-            f"the model gives one real number for a row, and there are {len(classes)} classes. If "
-            "it is a regression, say so with the loss 'mse'."
+            f"the model answers {outside[0]:g}, and one real number for a row must be the "
+            "probability of the second class. If it is a margin that decides at 0, call the "
+            "function decision_function. If it is a label, return it as a whole number or as "
+            "text. If the model is a regression, say so with the loss 'mse'."
         )
-    return "probabilities" if found.min() >= 0 and found.max() <= 1 + 1e-6 else "scores"
 
 
-def _classes(
-    model: Any, found: np.ndarray, kind: Kind, classes: Sequence[str], y: Tensor
-) -> tuple[list[str], list[int]]:
-    """The model's classes, and the `order` that puts the data's first."""
-    keys = [*map(class_key, classes)]
-    count = len(keys) if kind in ("classes", "values") else max(found[0].size, 2)
-    names = [*map(_key, getattr(model, "classes_", []))]
-    are_indices = names == [*map(str, range(len(names)))] or names == ["false", "true"]
-    present = [keys[index] for index in y.unique().long().tolist()] if keys else []
-    if are_indices and not {*present} <= {*names}:
-        # Its classes stand in the order of the data's.
-        count = len(names) or count
-        if count < len(keys) or (names and count != len(keys)):
-            raise InputError(
-                f"the model tells {count} classes apart by number, and the labels are "
-                f"{listed(classes)}. List its classes in their order in --loader.classes."
-            )
-        return [*keys, *map(str, range(len(keys), count))], [*range(count)]
-    for key in (key for key in present if key not in names):
-        raise InputError(
-            f"the model does not know the label {classes[keys.index(key)]!r}; its classes are "
-            f"{listed(model.classes_)}. Correct the labels, or remove those rows."
-        )
-    order = [names.index(key) if key in names else -1 for key in keys]
-    return names, order + [at for at in range(len(names)) if at not in order]
-
-
-def _key(label: object) -> str:
-    return class_key(str(label))
+def _apparent_offset(logits: Tensor, decisions: Tensor) -> float:
+    """An offset of class 1's logit that gives these decisions between two classes, or else 0."""
+    if logits.shape[1] != 2:
+        return 0.0
+    leads = logits[:, 1] - logits[:, 0]
+    low = leads.where(decisions == 0, -math.inf).max().item()
+    high = leads.where(decisions == 1, math.inf).min().item()
+    if low > high or low <= 0 <= high:
+        return 0.0
+    return -low if low > 0 else -high

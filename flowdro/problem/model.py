@@ -181,5 +181,7 @@ def deciding_for(logits: Tensor, decisions: Tensor) -> Tensor:
     """The logits, with each row's decided class raised just above the others unless it leads."""
     decided = nn.functional.one_hot(decisions, logits.shape[1]).bool()
     best_other = logits.masked_fill(decided, -torch.inf).amax(dim=1, keepdim=True)
-    raised = best_other + 1e-3 * logits.abs().amax(dim=1, keepdim=True).clamp(min=1)
+    # The lead still grows with the class's own logit, so that a search has a slope to follow.
+    lead = 1e-3 * (1 + (logits - best_other).clamp(max=0).exp())
+    raised = best_other + lead * logits.abs().amax(dim=1, keepdim=True).clamp(min=1)
     return torch.where(decided & (logits <= best_other), raised, logits)

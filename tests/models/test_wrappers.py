@@ -57,7 +57,7 @@ def test_logits_are_found_in_any_usual_output(output):
 
 
 def test_number_of_classes_settles_a_tuple():
-    assert TensorOutput(Returns((FEATURES, LOGITS)), classes=3)(X) is LOGITS
+    assert TensorOutput(Returns((FEATURES, LOGITS)), classes=["a", "b", "c"])(X) is LOGITS
 
 
 @pytest.mark.parametrize("output", [(FEATURES, LOGITS), {"a": LOGITS, "b": LOGITS}, None, ()])

@@ -34,7 +34,7 @@ class ExperimentConfig(JobConfig):
         columns: A YAML file of rules for a table's columns, such as their ranges and directions.
         model: auto, mlp, lenet, convnet or vgg16, which are trained and cached; or your own
             factory or class, as file.py:name or package.module:name. `attack` also takes any model
-            that predicts, in the same way, or a model file of XGBoost or LightGBM.
+            that predicts, in the same way, or a file of XGBoost, LightGBM, CatBoost or ONNX.
         weights: Your model's weights: a state dict, safetensors or a Lightning checkpoint. Or
             those that `defend` saved for a built-in model, which is then not pretrained.
         mean: The mean, for each channel, that your model expects to have been subtracted.
@@ -82,7 +82,7 @@ class ExperimentConfig(JobConfig):
 
     @property
     def model_file(self) -> Path | None:
-        """The file of boosted trees that `model` names, if it does."""
+        """The model file that `model` names, if it does."""
         path = Path(self.model).expanduser()
         is_file = self.model not in MODELS and not is_spec(self.model) and path.suffix != ".py"
         return path if is_file and (path.suffix or path.is_file()) else None

@@ -14,11 +14,16 @@ from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.iteration import drawn, examples
 from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.formats.tables.rows import TableRows
-from flowdro.datamodules.sources import open_data
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import check_field
 from flowdro.jobs.experiment.config import ExperimentConfig
-from flowdro.jobs.experiment.given_model import function_named, given_model, lipschitz_network
+from flowdro.jobs.experiment.given_model import (
+    data_for,
+    function_named,
+    given_model,
+    lipschitz_network,
+    own_model,
+)
 from flowdro.problem.domain import Domain
 from flowdro.problem.problem import Background, Problem
 from flowdro.training.config import EncoderConfig
@@ -43,7 +48,10 @@ def load_problem(
             every class early; a table's come with their `rows`; and the model need only predict.
     """
     runner.listener.begin("data")
-    splits, device, rows = open_data(config.source), runner.device, None
+    # A factory may draw random weights, and a resumed run must get the same ones.
+    with seeded(config.pretrain.seed, runner.device):
+        own = own_model(config, any_kind=attacked is not None)
+    splits, device, rows = data_for(config, own), runner.device, None
     schema, provenance, seconds = splits.schema, config.provenance(), {}
     if attacked is not None:
         splits = replace(splits, test=drawn(splits.test, attacked.samples))
@@ -64,12 +72,11 @@ def load_problem(
     function = function_named(loss) if is_spec(loss) else loss
 
     name = _suitable_model(schema) if config.model == "auto" else config.model
-    # A factory may draw random weights, and a resumed run must get the same ones.
     with seeded(config.pretrain.seed, device):
         model = lipschitz_network(config, schema)
         name = name if model is None else "Lipschitz network"
         model = (
-            given_model(config, name, schema, train, attacked is not None)
+            given_model(config, name, schema, train, attacked is not None, own)
             if model is None
             else model
         )

@@ -1,7 +1,7 @@
-"""Reads the tensors of a weights file, and runs none of its code.
+"""Reads the tensors and hyperparameters of a weights file, and runs none of its code.
 
 `torch.load(weights_only=True)` refuses a checkpoint that holds so much as a `Path`. Here the
-unpickler knows only how to build tensors and plain containers, and puts an inert stand-in
+unpickler knows only how to build tensors, paths and plain containers, and puts an inert stand-in
 wherever the file names anything else.
 """
 
@@ -9,6 +9,8 @@ import pickle
 import tarfile
 import zipfile
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,15 +28,48 @@ _REMEDY = "Save the weights with torch.save(model.state_dict(), path), or as saf
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Every tensor in the file's dicts, under its keys joined by dots."""
-    if not path.is_file():
-        raise InputError(f"there is no weights file {path}. Paths start from {Path.cwd()}.")
-    try:
+    with _reading(path):
         tensors = _flatten(_load(path))
-    except Exception as error:  # A damaged zip or pickle can fail in almost any way.
-        raise InputError(f"cannot read weights from {path}: {error}. {_REMEDY}") from error
     if not tensors:
         raise InputError(f"{path} holds no named tensors. {_REMEDY}")
     return tensors
+
+
+def read_hyperparameters(path: Path) -> dict[str, Any]:
+    """The arguments that a Lightning checkpoint has saved of its module. Other files have none."""
+    with _reading(path):
+        content = _load(path)
+    if not isinstance(content, dict) or not isinstance(content.get("hyper_parameters"), dict):
+        return {}
+    saved, name = content["hyper_parameters"], content.get("hparams_name")
+    if isinstance(name, str) and name != "kwargs":
+        # The module was given all its settings as this one argument.
+        return {name: saved}
+    return {key: value for key, value in dict.items(saved) if isinstance(key, str)}
+
+
+def is_plain(value: object) -> bool:
+    """Whether a hyperparameter is a number, text, a path or None, or a container of only those."""
+    pending, seen = [value], set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict | list | tuple | set) and not isinstance(item, _StandIn):
+            if id(item) not in seen:
+                seen.add(id(item))
+                pending += [*item, *dict.values(item)] if isinstance(item, dict) else item
+        elif not isinstance(item, int | float | str | Path | None):
+            return False
+    return True
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise InputError(f"there is no weights file {path}. Paths start from {Path.cwd()}.")
+    try:
+        yield
+    except Exception as error:  # A damaged zip or pickle can fail in almost any way.
+        raise InputError(f"cannot read weights from {path}: {error}. {_REMEDY}") from error
 
 
 def _load(path: Path) -> object:
@@ -89,6 +124,8 @@ class _TensorUnpickler(pickle.Unpickler):
         if (module, name) == ("torch.storage", "UntypedStorage"):
             return SimpleNamespace(dtype=torch.uint8)  # All that torch.load asks of it.
         # Each function is made anew, because a pickle can set attributes on what it is given.
+        if module.partition(".")[0] == "pathlib" and name.endswith("Path"):
+            return lambda *parts: Path(*parts)
         if module == "torch._utils" and name in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
             return lambda *args: getattr(torch._utils, name)(*args)
         if module == "torch._utils" and name.startswith("_rebuild_parameter"):

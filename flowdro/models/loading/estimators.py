@@ -1,7 +1,9 @@
-"""Finds a model that is no torch module: in the user's code, or in a file of boosted trees."""
+"""Finds a model that is no torch module: in the user's code, or in a model file."""
 
 import inspect
+import json
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from torch import nn
 
 from flowdro.base.errors import InputError
 from flowdro.base.imports import build, optional, resolve
+from flowdro.models.loading.catboost_model import CatBoostModel
+from flowdro.models.loading.onnx_model import OnnxModel
 
 METHODS = ("predict_proba", "decision_function", "predict")
 
@@ -43,17 +47,30 @@ def load_any_model(spec: str, args: dict[str, Any]) -> Any:
     return model
 
 
-def load_booster(path: Path) -> "BoostedTrees":
-    """The model in XGBoost's own file, or in LightGBM's, which begins with the word `tree`."""
+def load_model_file(path: Path) -> Any:
+    """The model in an ONNX file, or in the own file of CatBoost, LightGBM or XGBoost."""
+    if path.suffix.lower() == ".onnx":
+        return OnnxModel(path)
     with path.open("rb") as file:
-        name = "lightgbm" if file.read(4) == b"tree" else "xgboost"
+        start = file.read(4)
+    if start == b"CBM1":
+        return CatBoostModel.load(path)
+    name = "lightgbm" if start == b"tree" else "xgboost"
     library = optional(name, "trees")
     try:
         return BoostedTrees(library.Booster(model_file=str(path)))
     except Exception as error:  # Each library has an error of its own.
         raise InputError(
-            f"{path} is no model file of XGBoost or LightGBM. Save it with their save_model."
+            f"{path} is no model file of XGBoost, LightGBM or CatBoost. Save it with their "
+            "save_model, or export it as a file that ends in .onnx."
         ) from error
+
+
+def adapted(model: Any) -> Any:
+    """The model, or for a bare booster or CatBoost what gives it scikit-learn's interface."""
+    if type(model).__name__ == "Booster" and library_of(model) in ("xgboost", "lightgbm"):
+        return BoostedTrees(model)
+    return CatBoostModel(model) if library_of(model) == "catboost" else model
 
 
 class BoostedTrees:
@@ -72,6 +89,21 @@ class BoostedTrees:
             return self.booster.predict(rows, raw_score=raw)
         kind, rounds = "margin" if raw else "value", (0, self.rounds)
         return self.booster.inplace_predict(rows, iteration_range=rounds, predict_type=kind)
+
+    @cached_property
+    def objective(self) -> str:
+        """The name of the objective, as its library writes it into a file."""
+        if self.is_xgboost:
+            return json.loads(self.booster.save_config())["learner"]["objective"]["name"]
+        return self.booster.dump_model(num_iteration=1).get("objective", "custom").split()[0]
+
+    @cached_property
+    def outputs(self) -> int:
+        """How many classes have trees of their own, or else 1."""
+        if not self.is_xgboost:
+            return self.booster.num_model_per_iteration()
+        settings = json.loads(self.booster.save_config())["learner"]["learner_model_param"]
+        return max(int(settings["num_class"]), 1)
 
     @property
     def rounds(self) -> int:

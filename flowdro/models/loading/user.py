@@ -1,5 +1,6 @@
 """Builds the user's model from its spec."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from torch import nn
 
 from flowdro.base.errors import InputError
 from flowdro.base.imports import build, resolve
+from flowdro.models.loading.checkpoints import is_plain, read_hyperparameters
 from flowdro.models.loading.weights import load_weights
 
 
@@ -22,3 +24,37 @@ def load_model(spec: str, args: dict[str, Any], weights: Path | None) -> nn.Modu
     if weights is not None:
         load_weights(model, weights)
     return model
+
+
+def load_trained_model(spec: str, args: dict[str, Any], weights: Path | None) -> nn.Module:
+    """`load_model`, with the hyperparameters that a Lightning checkpoint has saved under `args`.
+
+    Weights often fit a network that was built otherwise, as with another activation.
+    """
+    saved = {} if weights is None else read_hyperparameters(weights)
+    factory = resolve(spec)
+    if isinstance(factory, type) and hasattr(factory, "save_hyperparameters"):
+        saved = {name: value for name, value in saved.items() if _takes(factory, name)}
+        for name in sorted(saved.keys() - args.keys()):
+            if not is_plain(saved[name]):
+                raise InputError(
+                    f"{weights} has saved the hyperparameter {name!r} as an object, and no weights "
+                    "file may run code. Set it by --model_args, or name a function that builds "
+                    "the model as it was trained."
+                )
+        return load_model(spec, saved | args, weights)
+    model = load_model(spec, args, weights)
+    for name, value in getattr(model, "hparams", {}).items():
+        if name in saved and is_plain(saved[name]) and is_plain(value) and saved[name] != value:
+            raise InputError(
+                f"{weights} was trained with {name}={saved[name]!r}, and {spec} builds the model "
+                f"with {value!r}. Build it as it was trained, or name its class in --model."
+            )
+    return model
+
+
+def _takes(factory: type, name: str) -> bool:
+    """Whether its constructor takes this argument. Lightning's own entries start with `_`."""
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return name in parameters or (takes_any and not name.startswith("_"))

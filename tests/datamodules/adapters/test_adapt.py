@@ -42,8 +42,7 @@ FORMS = {
     "dict": lambda: {"x": X, "y": Y},
     "tensor dataset": lambda: data.TensorDataset(X, Y),
     "list of pairs": lambda: PAIRS,
-    "triples": lambda: [(x, y, "name") for x, y in PAIRS],
-    "dicts": lambda: [{"pixel_values": x, "labels": y, "file": "a"} for x, y in PAIRS],
+    "dicts": lambda: [{"pixel_values": x, "labels": y} for x, y in PAIRS],
     "stream": Stream,
     "generator": lambda: iter(PAIRS),
     "shuffling loader": lambda: data.DataLoader(PAIRS, 3, shuffle=True, drop_last=True),
@@ -57,6 +56,18 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_samples(form):
     torch.testing.assert_close(everything(as_samples(FORMS[form]())), (X, Y))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (data.TensorDataset(X, Y % 2, Y), "has 3 parts"),
+        ([{"x": x, "mask": x > 3, "y": y} for x, y in PAIRS], "has the part 'mask'"),
+    ],
+)
+def test_no_part_of_a_batch_is_passed_over(given, message):
+    with pytest.raises(InputError, match=message):
+        as_samples(given)
 
 
 def test_stream_larger_than_memory_is_read_from_disk(little_memory):

@@ -27,7 +27,14 @@ def read_module(tmp_path, read):
 
     def read_module(parts=("train", "val", "test"), shift=0.0, **keys):
         args = {"parts": parts, "shift": shift}
-        return read(f"{tmp_path}/scans.py:make", args=args, input_key="scan", label="sick", **keys)
+        return read(
+            f"{tmp_path}/scans.py:make",
+            args=args,
+            input_key="scan",
+            label="sick",
+            drop=["age"],
+            **keys,
+        )
 
     return read_module
 

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
 
 from flowdro.base.errors import InputError
-from flowdro.models.loading.user import load_model
+from flowdro.models.loading.user import load_model, load_trained_model
 
 SOURCE = """
 from lightning.pytorch import LightningModule
@@ -13,6 +15,15 @@ class Lit(LightningModule):
     def __init__(self, width):
         super().__init__()
         self.net = nn.Linear(width, 2)
+
+class Tuned(LightningModule):
+    def __init__(self, width=3, activation="ReLU", folder=None):
+        super().__init__()
+        self.save_hyperparameters()
+        self.net = nn.Sequential(nn.Linear(width, 2), getattr(nn, activation)())
+
+def untuned():
+    return Tuned()
 
 def build(width):
     return nn.Linear(width, 2)
@@ -54,3 +65,28 @@ def test_class_factory_or_instance_gets_the_weights(source, tmp_path, spec, args
 def test_spec_must_give_a_model(source, spec, args, message):
     with pytest.raises(InputError, match=message):
         load_model(spec.format(source), args, None)
+
+
+def checkpoint(**saved):
+    state = nn.ModuleDict({"net": nn.Sequential(nn.Linear(3, 2))}).state_dict()
+    torch.save({"state_dict": state, "hparams_name": "kwargs", "hyper_parameters": saved}, "a.ckpt")
+    return Path("a.ckpt")
+
+
+def test_a_checkpoint_is_built_with_its_hyperparameters_under_the_users(source):
+    path = checkpoint(width=9, activation="Tanh", folder=Path("data"), _instantiator="cli")
+    model = load_trained_model(f"{source}:Tuned", {"width": 3}, path)
+    assert model.hparams == {"width": 3, "activation": "Tanh", "folder": Path("data")}
+
+
+@pytest.mark.parametrize(
+    ("name", "activation", "message"),
+    [
+        ("Tuned", nn.Tanh, "saved the hyperparameter 'activation' as an object"),
+        ("Tuned", [nn.Tanh()], "saved the hyperparameter 'activation' as an object"),
+        ("untuned", "Tanh", "was trained with activation='Tanh'"),
+    ],
+)
+def test_hyperparameters_that_cannot_be_honoured_are_refused(source, name, activation, message):
+    with pytest.raises(InputError, match=message):
+        load_trained_model(f"{source}:{name}", {}, checkpoint(activation=activation))

@@ -1,7 +1,9 @@
 """The errors that flowdro raises on purpose. Each names its cause and a remedy."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +12,30 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work on valid input failed, for instance by diverging. The command line exits with 1."""
+
+
+class UnreadableError(Exception):
+    """The model cannot be read exactly. Each argument is a reason, as a clause about the model."""
+
+    def __str__(self) -> str:
+        return "; and ".join(self.args)
+
+
+@contextmanager
+def gathered() -> Iterator[Callable[..., Any]]:
+    """Give `attempt(read, *arguments)`. At the end, raise the reasons of all that have failed."""
+    errors: list[UnreadableError] = []
+
+    def attempt(read: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return read(*arguments)
+        except UnreadableError as error:
+            errors.append(error)
+            return None
+
+    yield attempt
+    if errors:
+        raise UnreadableError(*dict.fromkeys(reason for error in errors for reason in error.args))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,6 +1,7 @@
 """Linear functions on a ball within a box. Any multiplier gives a bound, so none need be exact."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,40 +24,36 @@ def least_value(slopes: Tensor, low: Tensor, high: Tensor, radii: Tensor) -> Ten
     return (slopes * step).sum(dim=-1) + slack
 
 
+class Crossing(NamedTuple):
+    """A lower bound on a `distance`, and the δ just `before` and `after` the function's zero."""
+
+    distance: Tensor
+    before: Tensor
+    after: Tensor
+
+
 def nearest_crossing(
-    values: Tensor,
-    slopes: Tensor,
-    low: Tensor,
-    high: Tensor,
-    steps: Tensor | None = None,
-    choices: list[tuple[Tensor, Tensor]] | None = None,
-) -> tuple[Tensor, Tensor, list[Tensor]]:
+    values: Tensor, slopes: Tensor, low: Tensor, high: Tensor, steps: Tensor | None = None
+) -> Crossing:
     """The least ‖δ‖ in the box for which values + ⟨slopes, δ⟩ ≤ 0, from below, by its dual.
 
     Args:
-        steps: For each coordinate, the unit of which δ is a whole multiple, or 0.
-        choices: Further terms, each a pair of the (costs, changes) of options along a last axis.
-
-    Returns:
-        That distance; and the δ and the options at which the function has just crossed zero.
+        steps: For each coordinate, the unit of which δ and the box are whole multiples, or 0.
     """
 
-    def at(weight: Tensor) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+    def minimiser(weight: Tensor) -> tuple[Tensor, Tensor]:
         delta = (-weight[..., None] * slopes).clamp(low, high)
         if steps is not None:
             delta = torch.where(steps > 0, (delta / steps).round() * steps, delta)
-        cost, value, chosen = delta.square().sum(dim=-1), values + (slopes * delta).sum(dim=-1), []
-        for costs, changes in choices or ():
-            chosen.append((costs + 2 * weight[..., None] * changes).argmin(dim=-1, keepdim=True))
-            cost = cost + costs.expand_as(changes).gather(-1, chosen[-1])[..., 0]
-            value = value + changes.gather(-1, chosen[-1])[..., 0]
-        return cost + 2 * weight * value, value, delta, chosen
+        return delta, values + (slopes * delta).sum(dim=-1)
 
     below, above = torch.full_like(values, -70), torch.full_like(values, 70)
     for _ in range(40):
-        crossed = at((middle := (below + above) / 2).exp())[1] <= 0
+        middle = (below + above) / 2
+        crossed = minimiser(middle.exp())[1] <= 0
         below, above = below.where(crossed, middle), middle.where(crossed, above)
+    (before, left), (after, final) = minimiser(below.exp()), minimiser(above.exp())
     # Before the crossing both terms of the dual are positive, so nothing cancels.
-    bound, (_, value, delta, chosen) = at(below.exp())[0], at(above.exp())
-    distance = (bound * (1 - 1e-9)).sqrt().where(value <= 0, math.inf).where(values > 0, 0)
-    return distance, delta, [each[..., 0] for each in chosen]
+    bound = before.square().sum(dim=-1) + 2 * below.exp() * left
+    distance = (bound * (1 - 1e-9)).clamp(min=0).sqrt()
+    return Crossing(distance.where(final <= 0, math.inf), before, after)

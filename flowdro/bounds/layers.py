@@ -8,18 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from flowdro.base.errors import UnreadableError
+from flowdro.bounds.known_layers import ACTIVATIONS, known_layers
 from flowdro.models.copying import copied
-from flowdro.models.inputs import Standardise, TableInputs
-from flowdro.models.trees import UnreadableError
-from flowdro.models.wrappers import Normalized, TensorOutput
+from flowdro.models.inputs import TableInputs
+from flowdro.problem.losses import class_logits
 from flowdro.problem.model import TargetModel, TorchModel
 
-_AFFINE = (
-    *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.BatchNorm1d, nn.BatchNorm2d, Standardise),
-    *(nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.ZeroPad2d),
-    *(nn.Flatten, nn.Unflatten, nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d),
-)
-_ACTIVATIONS = (nn.ReLU, nn.PReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid)
 _MOST_ENTRIES = 1 << 23
 
 
@@ -51,27 +46,30 @@ class LayerStack:
         if not isinstance(target, TorchModel):
             raise UnreadableError
         self.target, self.domain = target, copied(target.domain).cpu()
-        leaves = [*_leaves(target.model)]
-        self.model = copied(nn.Sequential(*leaves)).cpu().double().eval()
+        leaves = known_layers(target.model, self.domain.shape)
+        self.model = copied(nn.Sequential(*leaves)).cpu().double()
         self.encoder = self.model[0] if leaves and type(leaves[0]) is TableInputs else nn.Identity()
-        shape, self.scale = (
-            self.domain.shape,
-            (self.domain.scale * ~self.domain.frozen).double().flatten(),
-        )
-        if isinstance(table := self.encoder, TableInputs):
-            costs = self.domain.switch_cost.double()
-            codes = [
-                (2 / costs[at]).sqrt().nan_to_num(posinf=0).expand(n)
-                for at, n in table.sizes.items()
-            ]
+        shape = self.domain.shape
+        self.scale = (self.domain.scale * ~self.domain.frozen).double().flatten()
+        may_switch, codes = self.domain.switch_cost > 0, []
+        if isinstance(self.encoder, TableInputs):
+            table, costs = self.encoder, self.domain.switch_cost.double()
+            if self.scale[[*table.sizes]].any():
+                raise UnreadableError("the model takes a number that may move for a category")
+            for at, size in table.sizes.items():
+                codes.append((2 / costs[at]).sqrt().nan_to_num(posinf=0).expand(size))
             self.scale = torch.cat([self.scale[table.numeric] / table.std, *codes])
-            shape = (len(self.scale),)
-        elif self.domain.switch_cost.any():
+            shape, may_switch = (len(self.scale),), may_switch[table.numeric]
+        if may_switch.any():
             raise UnreadableError("the model takes a category that may change as a number")
         with torch.no_grad():
             self.layers = [*_layers([m for m in self.model if m is not self.encoder], shape)]
-        if (last := self.layers[-1]).matrix.shape[0] == 1:
+        last = self.layers[-1]
+        if last.matrix.shape[0] == 1:
             last.matrix, last.bias = F.pad(last.matrix, (0, 0, 1, 0)), F.pad(last.bias, (1, 0))
+        self.offsets = torch.zeros_like(last.bias)
+        self.offsets[1] = target.offset
+        last.bias = last.bias + self.offsets
 
     def start(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The first layer's inputs, and the least and greatest δ of each, all (n, inputs)."""
@@ -92,16 +90,16 @@ class LayerStack:
         The third tensor is how much lead the model's own float32 may lose to rounding: a
         multiple of what it loses at the sample itself.
         """
-        exact = self.model(x.double()).reshape(len(x), -1)
-        rounded = self.target.output(x.to(self.target.device)).reshape(len(x), -1).cpu()
-        slack = 8 * (exact - rounded).abs().amax(dim=1) + 2e-5 * exact.abs().amax(dim=1).clamp(
-            min=1
-        )
-        if not torch.allclose(exact.float(), rounded, 1e-2, 1e-2):
-            raise UnreadableError("its layers do not add up to its output")
-        logits = F.pad(exact, (1, 0)) if exact.shape[1] == 1 else exact
+        logits = class_logits(self.model(x.double())) + self.offsets
+        rounded = class_logits(self.target.output(x.to(self.target.device))).cpu().double()
         rows = class_differences(y, logits.shape[1])
-        return (rows @ logits[..., None])[..., 0], rows, slack[:, None]
+        leads, rounded_leads = ((rows @ each[..., None])[..., 0] for each in (logits, rounded))
+        size = logits.abs().amax(dim=1, keepdim=True).clamp(min=1)
+        error = (leads - rounded_leads).abs().amax(dim=1, keepdim=True)
+        # This proves nothing, but would show a misreading.
+        if (error > 2e-2 * size).any():
+            raise UnreadableError("its layers do not add up to its output")
+        return leads, rows, 8 * error + 2e-5 * size
 
 
 def class_differences(y: Tensor, classes: int) -> Tensor:
@@ -110,50 +108,15 @@ def class_differences(y: Tensor, classes: int) -> Tensor:
     return units[y, None] - units[others + (others >= y[:, None])]
 
 
-def _leaves(module: nn.Module) -> Iterator[nn.Module]:
-    kind, name = type(module), type(module).__name__
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
-        raise UnreadableError(f"a hook on its {name} could change what it computes")
-    if isinstance(module, nn.Sequential) and kind is nn.Sequential:
-        yield from (leaf for layer in module for leaf in _leaves(layer))
-    elif isinstance(module, TensorOutput | Normalized):
-        if isinstance(module, Normalized):
-            yield _Normalizing(module)
-        yield from _leaves(module.model)
-    elif getattr(module, "running_var", True) is not None and kind in (
-        *_AFFINE,
-        *_ACTIVATIONS,
-        nn.MaxPool2d,
-        TableInputs,
-    ):
-        yield module
-    else:
-        raise UnreadableError(
-            f"{name} is none of the layers in an nn.Sequential that can be bounded"
-        )
-
-
-class _Normalizing(Normalized):
-    def __init__(self, like: Normalized) -> None:
-        super().__init__(nn.Identity(), like.mean.tolist(), like.std.tolist())
-
-
 def _layers(modules: list[nn.Module], shape: tuple[int, ...]) -> Iterator[Layer]:
     run: list[nn.Module] = []
     layer = None
     for module in modules:
-        is_pool, is_activation = type(module) is nn.MaxPool2d, type(module) in _ACTIVATIONS
+        is_pool, is_activation = type(module) is nn.MaxPool2d, type(module) in ACTIVATIONS
         if type(module) is TableInputs:
             raise UnreadableError("a table's encoding is not its first layer")
-        # A rising activation and a maximum may swap places.
         joins = layer is not None and (
-            (
-                is_pool
-                and layer.windows is None
-                and type(layer.activation) is not nn.PReLU
-                and getattr(layer.activation, "negative_slope", 0) >= 0
-            )
-            or (is_activation and layer.activation is None)
+            _may_pool(layer) if is_pool else is_activation and layer.activation is None
         )
         if layer is not None and not joins:
             yield layer
@@ -172,21 +135,27 @@ def _layers(modules: list[nn.Module], shape: tuple[int, ...]) -> Iterator[Layer]
     yield _affine(run, shape)[0]
 
 
+def _may_pool(layer: Layer) -> bool:
+    """A rising activation and a maximum may swap places."""
+    activation = layer.activation
+    rises = type(activation) is not nn.PReLU and getattr(activation, "negative_slope", 0) >= 0
+    return layer.windows is None and rises
+
+
 def _affine(modules: list[nn.Module], shape: tuple[int, ...]) -> tuple[Layer, tuple[int, ...]]:
-    """The matrix of some affine modules, from their outputs for long unit vectors."""
+    """The matrix of modules that are affine by their class: their outputs for unit vectors."""
     block, size = nn.Sequential(*modules), math.prod(shape)
     bias = block(torch.zeros(2, *shape, dtype=torch.float64))[0]
     if size * bias.numel() > _MOST_ENTRIES:
         raise UnreadableError(
             f"a layer of {size:,} inputs and {bias.numel():,} outputs is too large"
         )
+    # Long vectors keep the bias from costing digits.
     outputs = block((2.0**30 * torch.eye(size, dtype=torch.float64)).view(size, *shape))
     return Layer((outputs - bias).reshape(size, -1).T / 2.0**30, bias.flatten()), tuple(bias.shape)
 
 
 def _windows(pool: nn.MaxPool2d, shape: tuple[int, ...]) -> tuple[Tensor, tuple[int, ...]]:
-    if pool.ceil_mode or len(shape) != 3:
-        raise UnreadableError("its MaxPool2d rounds its size up")
     numbers = torch.arange(1, math.prod(shape) + 1, dtype=torch.float64).view(
         shape[0], 1, *shape[1:]
     )

@@ -1,27 +1,31 @@
 """The exact certificate of a linear classifier, in torch or scikit-learn."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flowdro.base.errors import UnreadableError
 from flowdro.bounds.base import Certificate
 from flowdro.bounds.half_spaces import nearest_crossing
 from flowdro.bounds.layers import LayerStack, class_differences
+from flowdro.bounds.whole_crossing import BRANCHES, nearest_whole_crossing
 from flowdro.models.copying import copied
 from flowdro.models.inputs import TableInputs
-from flowdro.models.trees import UnreadableError
 from flowdro.problem.estimator import Estimator
 from flowdro.problem.model import TargetModel
+from flowdro.problem.structure import SAMPLE_ROUNDING
+
+# A batch's largest tensor has about so many numbers.
+_NUMBERS = 1 << 21
 
 
 class LinearCertificate(Certificate):
     """c(x) = min over classes k of min {‖δ‖ : margin_k(x + δ) ≤ 0}, within the bounds and rules.
 
-    It is exact for real values. With whole numbers or categories it is the Lagrangian dual's bound.
+    Real values have a closed form but for one multiplier. Whole numbers and categories are
+    branched on, and where the branches run out, the least of their dual bounds still holds.
 
     References:
         Boyd and Vandenberghe (2004), Convex Optimization, section 8.1: projection on a set.
@@ -37,94 +41,127 @@ class LinearCertificate(Certificate):
 
     description = "the distance to each class's boundary, which is exact for a linear model"
     kind: Literal["formula"] = "formula"
-    _margins: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
-    _present: Callable[[Tensor], Any]
 
     def __init__(self, target: TargetModel, effort: int) -> None:
         super().__init__(target, effort)
-        self.domain = copied(target.domain).cpu()
-        # The logits' change for a move of 1 along each coordinate, and for each code of a category.
-        self.codes: dict[int, Tensor] = {}
-        if isinstance(target, Estimator):
-            self._read_estimator(target)
-        else:
-            self._read_stack(LayerStack(target))
-        self.batch_size = max((1 << 21) // self.slopes.numel(), 1)
+        self.domain = domain = copied(target.domain).cpu()
+        self.model = _Weights(target) if isinstance(target, Estimator) else _Layer(target)
+        # All codes of a category cost the same, so only the most harmful one counts. That makes it
+        # a whole coordinate with one step.
+        self.steps = torch.zeros(domain.scale.numel(), dtype=torch.float64)
+        if domain.has_rules:
+            whole = domain.integer / domain.scale.double()
+            self.steps = whole.where(domain.switch_cost == 0, domain.switch_cost.double().sqrt())
+        classes, size = self.model.slopes.shape
+        boxes = classes + 2 * BRANCHES if domain.has_rules else classes
+        self.batch_size = max(_NUMBERS // (size * boxes), 1)
 
     def attempt(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
-        domain, (margins, rows, slack) = self.domain, self._margins(x, y)
-        present = torch.as_tensor(self._present(x)).flatten(1)
-        low, high = (
-            end.double().flatten(1)[:, None] * present[:, None]
-            for end in (e.clamp(-1e30, 1e30) for e in domain.limits(x))
-        )
-        steps = (domain.integer / domain.scale).double() if domain.has_rules else None
-        choices = []
-        for at, logits in self.codes.items():
-            own, every = x[:, at, None].long(), torch.arange(len(logits))
-            costs = domain.switch_cost[at] * torch.where(
-                every < domain.categories[at], 1, torch.inf
-            )
-            choices.append(
-                (costs.double().where(every != own, 0)[:, None], rows @ (logits - logits[own]).mT)
-            )
-        solve = partial(
-            nearest_crossing,
-            slopes=rows @ self.slopes,
-            low=low,
-            high=high,
-            steps=steps,
-            choices=choices,
-        )
-        radii = solve(margins - slack)[0].amin(dim=1)
-        distances, deltas, chosen = solve(margins + 6 * slack)
-        sample, nearest = torch.arange(len(x)), distances.argmin(dim=1)
-        point = domain.move(x, deltas[sample, nearest].float().view_as(x))
-        for at, codes in zip(self.codes, chosen, strict=True):
-            point[:, at] = codes[sample, nearest]
-        return {"radius": radii * (1 - 1e-6), "point": point}
+        margins = self.model.margins(x, y)
+        low, high = self._box(x, margins.present)
+        slopes, codes = margins.rows @ self.model.slopes, {}
+        for at, logits in margins.switches.items():
+            changes, codes[at] = (margins.rows @ logits.mT).min(dim=2)
+            slopes[..., at], high[:, at] = changes / self.steps[at], self.steps[at]
+        nearest = nearest_whole_crossing(margins.least, slopes, low, high, self.steps)
 
-    def _read_stack(self, stack: LayerStack) -> None:
+        best = torch.arange(len(x)), nearest.function
+        delta = nearest_crossing(
+            margins.most[best], slopes[best], nearest.low, nearest.high, self.steps
+        ).after
+        # A move is rounded towards the sample, so it aims beyond its last whole step.
+        point = self.domain.move(x, (delta + delta.sign() * self.steps / 4).float().view_as(x))
+        for at, own in codes.items():
+            point[:, at] = own[best].float().where(delta[:, at] > 0, x[:, at])
+        return {"radius": nearest.distance * (1 - 1e-6), "point": point}
+
+    def _box(self, x: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and greatest δ, in whole steps where there are any."""
+        ends, steps = [], self.steps
+        for limit in self.domain.limits(x):
+            end = limit.clamp(-1e30, 1e30).double().flatten(1) * present * (1 + 1e-6)
+            ends.append(torch.where(steps > 0, (end / steps).trunc() * steps, end))
+        return ends[0], ends[1]
+
+
+class _Margins(NamedTuple):
+    """The true class's lead over each rival, beyond what the model's rule asks, for some samples.
+
+    Attributes:
+        least: While this stays above 0, the rival is not predicted, however the model rounds.
+        most: Once this is at most 0, the true class is not predicted.
+        rows: Each lead as a combination of the logits, (n, rivals, classes).
+        switches: By coordinate, the logits' change for each code to which it may change.
+        present: Which coordinates are no missing numbers.
+    """
+
+    least: Tensor
+    most: Tensor
+    rows: Tensor
+    switches: dict[int, Tensor]
+    present: Tensor
+
+
+class _Layer:
+    """A torch model that is one matrix. `slopes` is its logits' change for a move of 1."""
+
+    def __init__(self, target: TargetModel) -> None:
+        self.stack = stack = LayerStack(target)
         if len(stack.layers) > 1:
             raise UnreadableError
-        self._margins, self._present = stack.margins, torch.ones_like
-        matrix = stack.layers[0].matrix
-        if not isinstance(table := stack.encoder, TableInputs):
-            self.slopes = matrix * stack.scale
-            return
-        numeric, *codes = matrix.split([len(table.numeric), *table.sizes.values()], dim=1)
-        self.slopes = matrix.new_zeros(len(matrix), *self.domain.shape)
-        self.slopes[:, table.numeric] = numeric * stack.scale[: len(table.numeric)]
-        self.codes = {
-            at: c.T for at, c in zip(table.sizes, codes, strict=True) if self.domain.switch_cost[at]
+        matrix, table = stack.layers[0].matrix, stack.encoder
+        self.slopes, self.codes = matrix * stack.scale, {}
+        if isinstance(table, TableInputs):
+            count = len(table.numeric)
+            numeric = self.slopes[:, :count]
+            self.slopes = matrix.new_zeros(len(matrix), *stack.domain.shape)
+            self.slopes[:, table.numeric] = numeric
+            blocks = matrix[:, count:].split([*table.sizes.values()], dim=1) if table.sizes else ()
+            for at, block in zip(table.sizes, blocks, strict=True):
+                if stack.domain.switch_cost[at]:
+                    self.codes[at] = block.T
+
+    def margins(self, x: Tensor, y: Tensor) -> _Margins:
+        leads, rows, slack = self.stack.margins(x, y)
+        switches = {
+            at: logits[: int(self.stack.domain.categories[at])] - logits[x[:, [at]].long()]
+            for at, logits in self.codes.items()
         }
+        present = torch.ones_like(x, dtype=torch.bool).flatten(1)
+        return _Margins(leads - slack, leads + 6 * slack, rows, switches, present)
 
-    def _read_estimator(self, target: Estimator) -> None:
-        structure = target.structure
-        if (
-            not structure.is_linear
-            or target.decides
-            or not hasattr(structure.final, "decision_function")
-        ):
+
+class _Weights:
+    """A linear model of scikit-learn's, in its own order of classes."""
+
+    def __init__(self, target: Estimator) -> None:
+        self.structure = structure = target.structure
+        self.order, self.domain = torch.tensor(target.order), target.domain
+        self.leads = structure.leads(target.order, target.threshold)
+        if not structure.is_linear:
             raise UnreadableError
-        rows = np.atleast_2d(structure.final.coef_)
-        stored = np.column_stack([rows, structure.final.intercept_ + np.zeros(len(rows))])
-        given = torch.from_numpy(
-            np.vstack([0 * stored, stored]) if len(rows) == 1 else stored
-        ).double()
-        weights, bias = (
-            target.in_order(given[:, :-1].T, 0),
-            target.in_order(given[None, :, -1], -1e9),
+        self.weights, self.bias = structure.weights
+        self.slopes = torch.from_numpy(structure.slopes.T @ self.weights).T * self.domain.scale
+
+    def margins(self, x: Tensor, y: Tensor) -> _Margins:
+        structure, features, own = self.structure, self.structure.features(x), self.order[y]
+        logits = torch.from_numpy(features @ self.weights + self.bias)
+        rows = class_differences(own, logits.shape[1])
+        leads = (rows @ logits[..., None])[..., 0]
+
+        in_steps = torch.from_numpy(structure.rounding(features) @ np.abs(self.weights))
+        in_sample = SAMPLE_ROUNDING * (x / self.domain.scale).abs().double() @ self.slopes.abs().T
+        slack = (rows.abs() @ (in_steps + in_sample)[..., None])[..., 0]
+        slack += 2e-5 * logits.abs().amax(dim=1, keepdim=True).clamp(min=1)
+        rivals = rows.argmin(dim=2)
+        possible, certain = (torch.from_numpy(each)[own[:, None], rivals] for each in self.leads)
+
+        switches = {}
+        for at, (decided, states) in structure.categories.items():
+            weights, count = self.weights[decided], int(self.domain.categories[at])
+            changes = states[:count] @ weights - (features[:, decided] @ weights)[:, None]
+            switches[at] = torch.from_numpy(changes)
+        present = torch.from_numpy(structure.present(x))
+        return _Margins(
+            leads + possible - slack, leads + certain + 6 * slack, rows, switches, present
         )
-        self.slopes = weights.new_zeros(weights.shape[1], *self.domain.shape)
-        for at, slopes in structure.slopes.items():
-            self.slopes[:, at] = torch.from_numpy(slopes) @ weights * self.domain.scale[at]
-        self.codes = {at: torch.from_numpy(rows) @ weights for at, rows in structure.codes.items()}
-
-        def margins(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            logits = torch.tensor(structure.features(x)) @ weights + bias
-            rows = class_differences(y, logits.shape[1])
-            size = logits.masked_fill(bias == -1e9, 0).abs().amax(dim=1, keepdim=True)
-            return (rows @ logits[..., None])[..., 0], rows, 2e-5 * size.clamp(min=1)
-
-        self._margins, self._present = margins, structure.present

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from flowdro.base.errors import UnreadableError
 from flowdro.bounds.half_spaces import least_value, nearest_crossing
 from flowdro.bounds.layers import Layer
 from flowdro.bounds.lipschitz import LipschitzCertificate
-from flowdro.models.trees import UnreadableError
 from flowdro.problem.model import TargetModel
 
 # A batch's largest tensor has about so many numbers.
@@ -105,7 +105,7 @@ class BoundPropagation(LipschitzCertificate):
                 optimizer.step()
                 for alpha in alphas:
                     alpha.clamp_(0, 1)
-        radii = nearest_crossing(values - slack, slopes, low, high)[0].amin(dim=1)
+        radii = nearest_crossing(values - slack, slopes, low, high).distance.amin(dim=1)
         return {"radius": radii.minimum(caps)}
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
-from flowdro.models.trees import Node, Split, UnreadableError
-from flowdro.problem.estimator import Estimator
+from flowdro.base.errors import UnreadableError
+from flowdro.models.reading.trees import Node, Split
+from flowdro.problem.structure import SAMPLE_ROUNDING, ModelStructure, same_states
 
 
 class Moves(NamedTuple):
@@ -21,6 +21,7 @@ class Moves(NamedTuple):
         taken: Which side of each split it takes as it is.
         mobile: Which columns may change. A missing number may not.
         base: Its scores less those of its leaves.
+        slack: How much of a lead the library's own sums in float32 may lose.
     """
 
     costs: np.ndarray
@@ -28,36 +29,30 @@ class Moves(NamedTuple):
     taken: np.ndarray
     mobile: np.ndarray
     base: np.ndarray
+    slack: np.ndarray
 
 
 class FlatTrees:
     """Split s has the sides 2s and 2s + 1. One more side, which every sample takes, pads the paths.
 
     Attributes:
-        scores: Each leaf's, in the order of the data's classes. `tree` is its tree.
+        scores: Each leaf's, for each of the model's classes. `tree` is its tree.
         paths: The sides that lead to each leaf. `below` is the same as a matrix of sides by leaves.
         column: Each cell's column, as a place in `coordinates`.
         side_column: Each side's column, or the number of `columns` if it never changes.
         into: Which cells take each side, as a matrix of sides by cells.
-        slack: How much of a lead the library's own sums in float32 may lose.
     """
 
-    def __init__(self, target: Estimator) -> None:
-        self.target, self.structure = target, target.structure
+    def __init__(self, structure: ModelStructure) -> None:
+        self.structure, self.domain = structure, structure.domain
         self.splits: list[Split] = []
-        trees = self.structure.trees.trees
+        trees = structure.trees.trees
         leaves = [(t, *leaf) for t, root in enumerate(trees) for leaf in self._leaves(root, ())]
         self.tree = np.array([tree for tree, _, _ in leaves])
-        own = torch.from_numpy(np.stack([scores for _, _, scores in leaves]))
-        self.scores = target.in_order(own, 0).numpy()
-        self.slack = 2e-6 * (
-            1
-            + sum(
-                np.maximum.reduceat(
-                    np.abs(self.scores).max(axis=1), np.flatnonzero(np.diff(self.tree, prepend=-1))
-                )
-            )
-        )
+        self.scores = np.stack([scores for _, _, scores in leaves])
+        starts = np.flatnonzero(np.diff(self.tree, prepend=-1))
+        self._greatest_sum = np.maximum.reduceat(np.abs(self.scores).max(axis=1), starts).sum()
+        self._base: np.ndarray | None = None
 
         sides = 2 * len(self.splits) + 1
         self.paths = np.full((len(leaves), max(len(path) for _, path, _ in leaves) or 1), sides - 1)
@@ -79,23 +74,21 @@ class FlatTrees:
         taken, present = self._sides(features), structure.present(x)
         costs, changes = [np.zeros((len(x), 0))], [np.zeros((len(x), 0))]
         for at in self.coordinates:
-            find = self._numeric if at in self._edges else self._categorical
+            find = self._numeric if at in structure.numbers else self._categorical
             cost, change = find(at, x, features)
             costs.append(np.where(present[:, [at]], cost, np.inf))
             changes.append(change)
-        scores = np.asarray(structure.trees.scores(structure.encoded(x)), np.float64).reshape(
-            len(x), -1
-        )
-        scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
-        scores = self.target.in_order(torch.from_numpy(scores), -1e9).numpy()
-        base = scores - np.stack(
-            [self.scores[row[self.paths].all(axis=1)].sum(axis=0) for row in taken]
-        )
-        self._base = getattr(self, "_base", base[0])
-        if np.abs(base - self._base).max() > 4 * self.slack + 1e-6 * np.abs(scores).max():
-            raise UnreadableError("its trees, as they are stored, do not add up to its scores")
         mobile = np.pad(present[:, self.coordinates], ((0, 0), (0, 1)))
-        return Moves(np.hstack(costs), np.hstack(changes), taken, mobile, base)
+
+        sums = [self.scores[row[self.paths].all(axis=1)].sum(axis=0) for row in taken]
+        base = structure.tree_scores(x) - np.stack(sums)
+        slack = 2e-6 * (1 + self._greatest_sum + np.abs(base).max(axis=1))
+        # This proves nothing, but would show a misreading.
+        if self._base is None:
+            self._base = base[0]
+        if np.abs(base - self._base).max() > 4 * slack.min():
+            raise UnreadableError("its trees, as they are stored, do not add up to its scores")
+        return Moves(np.hstack(costs), np.hstack(changes), taken, mobile, base, slack)
 
     def reachable(
         self, costs: np.ndarray, taken: np.ndarray, mobile: np.ndarray, cap: float
@@ -134,8 +127,6 @@ class FlatTrees:
 
     def _sides(self, features: np.ndarray) -> np.ndarray:
         """Which sides each row of features takes."""
-        if self.structure.zero_is_missing:
-            features = np.where(features == 0, np.nan, features)
         values = features[:, self._feature]
         left = np.where(np.isnan(values), self._missing_left, values <= self._threshold)
         for at in self._by_category:
@@ -147,66 +138,69 @@ class FlatTrees:
         )
 
     def _cut_columns(self, sides: int) -> None:
-        structure, examples = self.structure, {}
-        # By numeric coordinate: its one feature, that feature's slope, and the cells' edges.
-        self._edges: dict[int, tuple[int, float, np.ndarray]] = {}
-        for at, slopes in structure.slopes.items():
-            if len(used := np.intersect1d(np.flatnonzero(slopes), self._feature)) > 1:
-                raise UnreadableError("its pipeline makes several features of one number")
-            for feature in used:
-                if np.isnan(own := self._threshold[self._feature == feature]).any():
-                    raise UnreadableError("it takes a number that may move for a category")
-                edges = np.unique([*own, *[-5e-324, 0] * structure.zero_is_missing, np.inf])
-                self._edges[at] = feature, slopes[feature], np.r_[-np.inf, edges]
-                rows = np.zeros((len(edges), len(slopes)))
-                rows[:, feature] = edges
-                examples[at] = rows, used
-        for at, rows in structure.codes.items():
-            varying = np.flatnonzero(np.ptp(np.nan_to_num(rows, nan=-1e300), axis=0))
-            examples[at] = rows, varying
+        structure = self.structure
+        # By coordinate: the features that it decides, and their values in each of its cells.
+        examples: dict[int, tuple[np.ndarray, np.ndarray]] = dict(structure.categories)
+        # By numeric coordinate: the edges by which distances are measured.
+        self._edges = {}
+        for at, (feature, _, edges) in structure.numbers.items():
+            inside = np.r_[edges, np.inf]
+            if structure.zero_is_missing:
+                inside[inside == 0] = np.nan
+            examples[at] = np.array([feature]), inside[:, None]
+            measured = structure.whole_edges(at) if self.domain.integer[at] else edges
+            self._edges[at] = np.r_[-np.inf, measured, np.inf]
+
         self.coordinates, self.columns = [*examples], len(examples)
         self.side_column, self._blocks, first = np.full(sides, self.columns), [], 0
         blocks = [sparse.csc_array((sides, 0))]
-        for column, (rows, used) in enumerate(examples.values()):
-            own = np.r_[np.isin(self._feature, used).repeat(2), False]
+        for column, (features, values) in enumerate(examples.values()):
+            rows = np.zeros((len(values), structure.slopes.shape[0]))
+            rows[:, features] = values
+            own = np.r_[np.isin(self._feature, features).repeat(2), False]
             into = self._sides(rows).T & own[:, None]
             self.side_column[own] = column
             self._blocks.append((own, first, into[own]))
             blocks.append(sparse.csc_array(into, dtype=float))
             first += len(rows)
         self.into = sparse.hstack(blocks, format="csc")
-        self.column = np.repeat(
-            np.arange(self.columns), [len(rows) for rows, _ in examples.values()]
-        )
+        counts = [len(values) for _, values in examples.values()]
+        self.column = np.repeat(np.arange(self.columns), counts)
 
+    @np.errstate(invalid="ignore", over="ignore")
     def _numeric(self, at: int, x: Tensor, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (feature, slope, edges), domain = self._edges[at], self.target.domain
-        here, scale = features[:, [feature]], domain.scale[at].item()
-        is_above, is_own = edges[:-1] >= here, (edges[:-1] < here) & (here <= edges[1:])
-        with np.errstate(invalid="ignore", over="ignore"):
-            near = np.where(is_above, edges[:-1] - here, here - edges[1:]) / abs(slope)
-            far = np.where(is_above, edges[1:] - here, here - edges[:-1]) / abs(slope)
-            sign = np.where(is_above, 1, -1) * np.sign(slope)
-            rounding = 1e-11 * (np.abs(here / slope) + scale)
-            least = (near - rounding).clip(min=0)
-            # The sample itself is held in float32, so it needs a step that outlasts that.
-            step = np.minimum(
-                near + 1e-6 * scale + 3e-7 * (x[:, [at]].abs().numpy() + near), (near + far) / 2
-            )
-            if domain.integer[at]:
-                step = least = np.ceil(least).clip(min=1)
+        structure, domain, edges = self.structure, self.domain, self._edges[at]
+        feature, slope, thresholds = structure.numbers[at]
+        # A zero that a sparse matrix leaves out is NaN by now. A true gap does not move anyway.
+        here = np.nan_to_num(features[:, [feature]])
+        scale, size = domain.scale[at].item(), x[:, [at]].double().abs().numpy()
+        sign = np.sign(np.arange(len(edges) - 1) - np.searchsorted(thresholds, here))
+        near = np.where(sign > 0, edges[:-1] - here, here - edges[1:]) / slope
+        far = np.where(sign > 0, edges[1:] - here, here - edges[:-1]) / slope
+
+        rounding = structure.rounding(np.abs(here) + near * slope, feature) / slope
+        rounding += SAMPLE_ROUNDING * size
+        least = (near - rounding).clip(min=0)
+        if domain.integer[at]:
+            step = least = np.ceil(least).clip(min=1)
+        else:
+            # The moved sample is float32 too, so it needs a step that outlasts that.
+            past = near + rounding + 1e-6 * scale + 3e-7 * (size + near)
+            step = np.minimum(past, (near + far) / 2)
+
         low, high = (end[:, [at]].double().numpy() * scale for end in domain.limits(x))
         room = np.where(sign > 0, high, -low)
-        room = np.where(room > 0, room * (1 + 1e-6) + 2e-7 * x[:, [at]].abs().numpy(), -1)
-        costs = np.where((least <= far + rounding) & (least <= room), (least / scale) ** 2, np.inf)
-        return np.where(is_own, 0, costs), np.where(is_own, 0, sign * np.minimum(step, room))
+        widened = np.where(room > 0, room * (1 + 1e-6) + 2e-7 * size, -1)
+        is_allowed = (least <= far + rounding) & (least <= widened)
+        costs = np.where(is_allowed, (least / scale) ** 2, np.inf)
+        changes = np.where(is_allowed & (sign != 0), sign * np.minimum(step, widened), 0)
+        return np.where(sign == 0, 0, costs), changes
 
     def _categorical(
         self, at: int, x: Tensor, features: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        domain, codes = self.target.domain, np.arange(len(self.structure.codes[at]))
-        changes = codes - x[:, [at]].numpy()
-        costs = np.where(
-            codes < domain.categories[at].item(), domain.switch_cost[at].item(), np.inf
-        )
-        return np.where(changes == 0, 0, costs), changes
+        own, states = self.structure.categories[at]
+        is_own, codes = same_states(features[:, own], states), np.arange(len(states))
+        is_code = codes < self.domain.categories[at].item()
+        costs = np.where(is_code, self.domain.switch_cost[at].item(), np.inf)
+        return np.where(is_own, 0, costs), np.where(is_own, 0, codes - x[:, [at]].numpy())

@@ -10,10 +10,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from flowdro.base.errors import UnreadableError
 from flowdro.bounds.base import Certificate
 from flowdro.bounds.programs import minimise
 from flowdro.bounds.tree_cells import FlatTrees, Moves
-from flowdro.models.trees import UnreadableError
 from flowdro.problem.estimator import Estimator
 from flowdro.problem.model import TargetModel
 
@@ -64,9 +64,9 @@ class TreeCertificate(Certificate):
         super().__init__(target, effort)
         if not isinstance(target, Estimator):
             raise UnreadableError
-        if target.decides:
-            raise UnreadableError("its predict is more than its greatest score")
-        self.trees = FlatTrees(target)
+        self.order = target.order
+        self.leads = target.structure.leads(self.order, target.threshold)
+        self.trees = FlatTrees(target.structure)
 
     def rough(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
         moves, squares = self.trees.moves(x), caps.square().tolist()
@@ -101,12 +101,10 @@ class TreeCertificate(Certificate):
         trees = self.trees
         costs = np.where(moves.costs[at] <= cap, moves.costs[at], np.inf)
         leaves, leaf_costs = trees.reachable(costs, moves.taken[at], moves.mobile[at], cap)
-        rivals = np.arange(trees.scores.shape[1]) != label
-        scores, base = trees.scores[leaves], moves.base[at]
-        order, lead = np.array(trees.target.order), trees.structure.trees.least_lead
-        loses_ties = (order[rivals] > order[label]) & (lead > 0)
-        needed = base[label] - base[rivals] + np.where(loses_ties, lead / 2, -trees.slack)
-        return _Row(costs, leaves, leaf_costs, (scores[:, rivals] - scores[:, [label]]).T, needed)
+        own, scores, base = self.order[label], trees.scores[leaves], moves.base[at]
+        rivals = np.arange(scores.shape[1]) != own
+        needed = base[own] - base[rivals] + self.leads.possible[own, rivals] - moves.slack[at]
+        return _Row(costs, leaves, leaf_costs, (scores[:, rivals] - scores[:, [own]]).T, needed)
 
     def _separately(self, row: _Row) -> np.ndarray:
         """For each other class, the least cost of a mistake if each tree could go its own way."""

@@ -112,10 +112,7 @@ def test_estimators_under_rules_by_brute_force(kind, seed):
         )
     radii, nearest = found.radii.numpy(), np.array(nearest)
     assert (radii <= nearest).all()
-    if found.method == "trees":
-        assert radii.clip(max=10) == pytest.approx(nearest.clip(max=10), abs=0.012)
-    else:
-        assert np.median(radii[nearest < 9] / nearest[nearest < 9]) > 0.85
+    assert radii.clip(max=10) == pytest.approx(nearest.clip(max=10), abs=0.012)
 
 
 def test_foolbox_finds_no_mistake_inside_a_radius(digits, digits_model):
@@ -179,13 +176,13 @@ def test_what_could_hide_a_mistake_gets_no_certificate():
         "Doubled is none": Doubled(2, 2),
         "a hook": hooked,
         "GELU is none": nn.Sequential(nn.GELU(), nn.Linear(2, 2)),
-        "PolynomialFeatures is no": squares,
-        "function is neither": lambda rows: rows[:, 0] > 0,
+        "PolynomialFeatures is not among": squares,
+        "function is not among": lambda rows: rows[:, 0] > 0,
     }
     for reason, model in reasons.items():
         with pytest.raises(flowdro.InputError, match=f"no certificate suits.*{reason}"):
             flowdro.certify(model, (x, y), radius=0.1)
     frame = pd.DataFrame({"n": y + 2 * (x[:, 0] > 0)})
     for data in ((frame, y), (frame.to_numpy(), y)):
-        with pytest.raises(flowdro.InputError, match="not linear in a column"):
+        with pytest.raises(flowdro.InputError, match="OneHotEncoder takes a number"):
             flowdro.certify(counted.fit(*data), data, radius=0.1)

@@ -1,0 +1,119 @@
+"""XGBoost's trees and objectives."""
+
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from flowdro.base.errors import UnreadableError
+from flowdro.models.loading.estimators import BoostedTrees
+from flowdro.models.reading.links import Link, logistic, response
+from flowdro.models.reading.trees import (
+    Ensemble,
+    Node,
+    Split,
+    as_numbers,
+    category_places,
+    class_unit,
+    last_below_in_float32,
+)
+
+_KNOWN_ENTRIES = {
+    *("name", "model", "gbtree", "weight_drop"),
+    *("trees", "tree_info", "iteration_indptr", "gbtree_model_param", "cats"),
+}
+_SOFTMAX = ("multi:softprob", "multi:softmax")
+_LOGISTIC = ("binary:logistic", "reg:logistic")
+# What each other objective makes of the margin. An XGBClassifier takes that for a probability.
+_OTHER_OBJECTIVES = {
+    "binary:hinge": lambda margin: float(margin > 0),
+    "binary:logitraw": float,
+    "reg:squarederror": float,
+    "count:poisson": lambda margin: np.exp(min(margin, 80)),
+}
+
+
+def read_xgboost(model: Any) -> Ensemble:
+    """The trees of a booster or of an estimator, as far as early stopping has kept them."""
+    booster = _booster_of(model)
+    missing = getattr(model, "missing", None)
+    if missing is not None and not np.isnan(missing):
+        raise UnreadableError(f"XGBoost takes {missing} for the missing value")
+    outer = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    if outer["name"] not in ("gbtree", "dart"):
+        raise UnreadableError(f"XGBoost's booster {outer['name']} has no trees")
+    stored = outer.get("gbtree", outer)["model"]
+    unknown = {*outer, *stored} - _KNOWN_ENTRIES
+    if unknown:
+        raise UnreadableError(f"XGBoost stores the unknown entry {min(unknown)!r}")
+
+    rounds = BoostedTrees(booster).rounds
+    count, outputs = stored["iteration_indptr"][rounds], 1 + max(stored["tree_info"])
+    # Dropout leaves each tree a weight, which XGBoost 3.4 has moved to another place.
+    weights = outer.get("weight_drop") or stored.get("weight_drop") or [1.0] * count
+    trees = [
+        _tree(stored["trees"][at], weights[at] * class_unit(stored["tree_info"][at], outputs))
+        for at in range(count)
+    ]
+    scores = partial(booster.inplace_predict, iteration_range=(0, rounds), predict_type="margin")
+    return Ensemble(trees, scores, partial(_features, booster), sparse_is_missing=True)
+
+
+def xgboost_link(model: Any) -> Link:
+    learner = json.loads(_booster_of(model).save_config())["learner"]
+    objective = learner["objective"]["name"]
+    if int(learner["learner_model_param"]["num_target"]) > 1:
+        raise UnreadableError("XGBoost predicts several labels at once")
+    if objective in _SOFTMAX or objective in _LOGISTIC:
+        return Link(logistic())
+    if objective in _OTHER_OBJECTIVES and hasattr(model, "classes_"):
+        return Link.above_one_half(response(_OTHER_OBJECTIVES[objective]))
+    raise UnreadableError(f"XGBoost's objective {objective} has no known rule for the class")
+
+
+def _booster_of(model: Any) -> Any:
+    return model.get_booster() if hasattr(model, "get_booster") else model
+
+
+def _tree(stored: dict[str, Any], unit: np.ndarray) -> Node:
+    if int(stored["tree_param"]["size_leaf_vector"]) > 1:
+        raise UnreadableError("XGBoost's leaves hold vectors")
+    thresholds = last_below_in_float32(stored["split_conditions"]).tolist()
+
+    def node(at: int) -> Node:
+        if stored["left_children"][at] < 0:
+            return stored["split_conditions"][at] * unit
+        left, right = node(stored["left_children"][at]), node(stored["right_children"][at])
+        feature, missing_left = stored["split_indices"][at], bool(stored["default_left"][at])
+        if not stored["split_type"][at]:
+            return Split(feature, thresholds[at], missing_left, left, right)
+        # The categories that it lists go right.
+        index = stored["categories_nodes"].index(at)
+        first, size = stored["categories_segments"][index], stored["categories_sizes"][index]
+        chosen = frozenset(stored["categories"][first : first + size])
+        return Split(feature, np.nan, not missing_left, right, left, chosen)
+
+    return node(0)
+
+
+def _features(booster: Any, rows: Any) -> np.ndarray:
+    if sparse.issparse(rows):
+        return _with_gaps(rows)
+    places = category_places(rows)
+    if not places:
+        return as_numbers(rows)
+    from xgboost import DMatrix
+
+    # Since version 3.1 a booster recodes the categories to those of its training rows.
+    trained = booster.get_categories() if hasattr(booster, "get_categories") else None
+    known = None if trained is None or trained.empty() else trained
+    codes = _with_gaps(DMatrix(rows, enable_categorical=True, feature_types=known).get_data())
+    return as_numbers(rows, {place: codes[:, place] for place in places})
+
+
+def _with_gaps(matrix: Any) -> np.ndarray:
+    entries, values = matrix.tocoo(), np.full(matrix.shape, np.nan)
+    values[entries.row, entries.col] = entries.data
+    return values

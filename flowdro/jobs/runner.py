@@ -1,14 +1,17 @@
 """Any job from its config to its summary. Torch is imported only if there is work to do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain, count
 
+from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
 from flowdro.jobs.experiment.config import ExperimentConfig
 from flowdro.jobs.registry import JOBS
 from flowdro.launch.ddp import DDPLauncher
 from flowdro.reporting.summary import Summary, summarise
-from flowdro.runs.folder import RunFolder, claim
+from flowdro.runs.folder import RunFolder, another_run, claim
 from flowdro.settings.job_config import JobConfig
 from flowdro.settings.stored import adopt, folder_for
 
@@ -35,8 +38,7 @@ def run_job(
         if not ranks.is_rank_zero:
             ranks.other_rank()
             return Summary("")
-        with claim(folder_for(name, config), name, overwrite=config.overwrite, wait=wait) as run:
-            config, notes = adopt(run, name, config)
+        with _own_run(name, config, wait) as (run, config, notes):
             footer = f"Report: {run.path / 'report.html'}"
             notes += _damage_notes(run.damaged(), answered := is_answered(config, run))
             if answered:
@@ -56,6 +58,41 @@ def run_job(
             if (verdict := config.verdict(run)) is None:
                 return summary
             return replace(summary, footer=f"{verdict[1]}\n{footer}", status=0 if verdict[0] else 3)
+
+
+@contextmanager
+def _own_run(
+    name: str, config: JobConfig, wait: bool
+) -> Iterator[tuple[RunFolder, JobConfig, list[str]]]:
+    """Hold the run of these settings and their model. Yield it, its settings and any notes.
+
+    Without `out`, each model that the same code has loaded gets a folder of its own.
+    """
+    first, model = folder_for(name, config), None
+    further = (first.with_name(f"{first.name}-{number}") for number in count(2))
+    for folder in chain([first], further):
+        with claim(folder, name, overwrite=config.overwrite, wait=wait) as run:
+            adopted, notes = adopt(run, name, config)
+            if isinstance(adopted, ExperimentConfig) and "model" in run.record:
+                from flowdro.jobs.experiment.same_model import has_model, loaded_model
+
+                model = model or loaded_model(name, adopted)
+                if not has_model(run, model):
+                    if config.out is None:
+                        continue
+                    raise another_run(folder, f"{adopted.model} loads another model now")
+            elif isinstance(adopted, ExperimentConfig) and run.done and adopted.loads_weights:
+                notes.append(_unknown_model(adopted, run))
+            yield run, adopted, notes
+            return
+
+
+def _unknown_model(config: ExperimentConfig, run: RunFolder) -> str:
+    """A note on a finished run that has not recorded its model. No gate may rest on that."""
+    doubt = f"has not recorded its model, so {config.model} may load another by now."
+    if run.extension or config.verdict(run) is not None:
+        raise InputError(f"{run.path} {doubt} Pass --overwrite to measure it afresh.")
+    return f"This run {doubt} --overwrite measures it afresh."
 
 
 def with_notes(summary: Summary, notes: list[str]) -> Summary:

@@ -10,9 +10,12 @@ import pytest
 import skl2onnx
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
+
+from flowdro.runs.folder import RunFolder
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(90, 2)).round(2), columns=["a", "b"])
@@ -87,3 +90,38 @@ def test_a_damaged_model_file_is_named(refused, file, start):
     write(X, Y)
     Path(file).write_bytes(start + bytes(20))
     assert file in refused("attack", *FLAGS, "--model", file, "--out=run")
+
+
+def test_a_gate_never_passes_a_replaced_model_on_the_results_of_the_last(cli, refused):
+    write(X, Y)
+    good = LogisticRegression().fit(X, Y)
+    gate = ["attack", *FLAGS, "--model", saved(good), "--fail_under=0.4"]
+    assert cli(*gate).status == 0
+    (first,) = Path("runs").iterdir()
+    # It ranks the rows as before, and only decides otherwise.
+    saved(FixedThresholdClassifier(good, threshold=0.45))
+    assert "loads another model now" in refused(*gate, "--out", first)
+    saved(LogisticRegression().fit(X, 1 - Y))
+    assert cli(*gate).status == 3
+    saved(good)
+    assert "done already" in cli(*gate).out
+    assert len([*Path("runs").iterdir()]) == 2
+
+    run = RunFolder.open(first)
+    del run.record["model"]
+    run.update()
+    assert "has not recorded its model" in refused(*gate)
+
+
+def test_a_network_that_imports_other_code_is_another_model(cli, refused):
+    write(X, Y)
+    Path("net.py").write_text(
+        "from torch import nn\ndef build():\n"
+        "    return nn.Sequential(nn.Linear(2, 2), getattr(nn, open('last').read())())"
+    )
+    command = ["attack", *FLAGS, "--model=net.py:build", "--flows=[]", "--out=run"]
+    Path("last").write_text("Identity")
+    assert cli(*command, "--evaluation.methods=pgd-l2").status == 0
+    assert "done already" in cli(*command, "--evaluation.methods=pgd-l2").out
+    Path("last").write_text("Tanh")
+    assert "loads another model now" in refused(*command, "--evaluation.methods=pgd-l2")

@@ -91,6 +91,11 @@ class ExperimentConfig(JobConfig):
     def has_own_model(self) -> bool:
         return is_spec(self.model) or self.model_file is not None
 
+    @property
+    def loads_weights(self) -> bool:
+        """Whether the model's weights come from the user's code, and not from a given file."""
+        return is_spec(self.model) and self.weights is None
+
     def files(self) -> dict[str, Path]:
         """The user's data, weights, rules and model file, by key."""
         rules = {"columns": Path(self.columns).expanduser()} if self.columns else {}

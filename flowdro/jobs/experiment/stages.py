@@ -13,8 +13,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from flowdro.base.imports import is_spec
 from flowdro.base.progress import ProgressListener, ProgressListeners, Recording
 from flowdro.jobs.experiment.config import ExperimentConfig
+from flowdro.jobs.experiment.same_model import record_model
 from flowdro.jobs.registry import JOBS
 from flowdro.launch.ddp import DDPLauncher
 from flowdro.reporting.page import write_report
@@ -40,6 +42,8 @@ def run_all(
         # Until the input has proved good, nothing is written and no W&B run is opened.
         listeners = ProgressListeners(listener, pretraining)
         experiment = module.prepare(config, replace(runner, listener=listeners))
+        if is_spec(config.model):
+            record_model(run, experiment)
         with (
             _recorded(config, run, listener) as (tracker, listeners),
             runner.distributed.explaining(),

@@ -150,3 +150,9 @@ def _add_the_scale(stored: Stored) -> None:
     is_own = any("division into training" in caveat for caveat in caveats)
     is_scaled = stored.facts["kind"] == "image" and not is_own
     stored.facts["reading"] = {"scale": 255 if is_scaled else 1}
+
+
+@migration("certification", to=2)
+def _distrust_probed_certificates(stored: Stored) -> None:
+    """These probed a pipeline's steps and ignored a booster's objective, so they could be wrong."""
+    stored.facts["is_outdated"] = True

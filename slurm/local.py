@@ -83,8 +83,10 @@ class Local(Scheduler):
     def queue(self) -> dict[str, QueueEntry]:
         if self._ownership is None:
             return self._announced("queue") if is_locked(self.folder / ".lock") else {}
-        if self._released and self._reap() | self._start_ready():
-            self._announce()
+        if self._released:
+            has_ended, has_started = self._reap(), self._start_ready()
+            if has_ended or has_started:
+                self._announce()
         return self._own_queue()
 
     def history(self, ids: Collection[str]) -> dict[str, QueueEntry]:
@@ -96,7 +98,7 @@ class Local(Scheduler):
             processes.stop(filter(None, (self._jobs.pop(name).process for name in chosen)))
             self._ended |= dict.fromkeys(chosen, QueueEntry("cancelled"))
             self._announce()
-        elif self.queue():
+        elif ids is None and self.queue():
             # The lock proves that the owner is alive, and so that its pid is no other process's.
             notice = storage.LOCAL_QUEUE.read_json(self.folder / "local.json")
             if notice["host"] != socket.gethostname():

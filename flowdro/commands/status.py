@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from flowdro.base.errors import InputError
-from flowdro.base.locks import is_locked
 from flowdro.base.progress import ProgressListener
 from flowdro.launch.manifest import JobManifest
-from flowdro.launch.status import TaskStatus, failures, in_queue, tally, task_statuses
+from flowdro.launch.status import failures, tally, task_statuses, unsubmitted_status
 from flowdro.reporting.summary import Summary
 from flowdro.runs.folder import RunFolder
 
@@ -28,13 +27,9 @@ def status(config: StatusConfig, listener: ProgressListener) -> Summary:
     run = named_run(config.run, "status")
     manifest = JobManifest.find(run.path)
     if manifest is None or not any(entry.job for entry in manifest.tasks.values()):
-        states = {run.record["job"]: _on_its_own(run)}
+        states = {run.record["job"]: unsubmitted_status(run)}
     else:
-        states = task_statuses(manifest, scheduler := manifest.scheduler())
-        if run.record["job"] == "pareto":
-            others = {} if run.done else scheduler.queue()
-            for job in others.keys() - {status.job for status in states.values()}:
-                states[f"worker {job}"] = in_queue(job, others[job])
+        states = task_statuses(manifest, manifest.scheduler())
 
     table = [("task", "state", "job", "")]
     for name, status in states.items():
@@ -54,16 +49,6 @@ def named_run(folder: str | None, command: str) -> RunFolder:
     if folder is None:
         raise InputError(f"name the folder of a sweep or a search: {command} RUN.")
     return RunFolder.open(folder)
-
-
-def _on_its_own(run: RunFolder) -> TaskStatus:
-    if run.done:
-        return TaskStatus("done")
-    if is_locked(run.path / ".lock"):
-        return TaskStatus("running")
-    if run.record["status"] == "interrupted":
-        return TaskStatus("cancelled")
-    return TaskStatus("failed", run.record.get("error") or "its process ended without a result")
 
 
 def _trials(run: RunFolder) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 from flowdro.base.errors import InputError
 from flowdro.base.locks import is_locked
 from flowdro.launch.manifest import JobManifest
-from flowdro.runs.folder import RunFolder
+from flowdro.runs.folder import RunFolder, holds_run
 from flowdro.slurm.node import killed_rank, last_error
 from flowdro.slurm.scheduler import QueueEntry, Scheduler
 
@@ -52,17 +52,26 @@ def task_statuses(manifest: JobManifest, scheduler: Scheduler) -> dict[str, Task
         if name in done:
             found[name] = TaskStatus("done", job=job)
         elif job is not None and job in queue:
-            found[name] = in_queue(job, queue[job], logs[0])
-        elif is_locked(folders[name] / ".lock"):
+            state: TaskState = "pending" if queue[job].state == "pending" else "running"
+            found[name] = TaskStatus(state, queue[job].detail, job, logs[0])
+        elif job is None and holds_run(folders[name]):
+            found[name] = unsubmitted_status(RunFolder.open(folders[name]))
+        elif entry.folder != "." and is_locked(folders[name] / ".lock"):
             found[name] = TaskStatus("running", "in a process of its own")
         else:
             found[name] = ended_status(job, history.get(job or ""), logs, folders[name])
     return found
 
 
-def in_queue(job: str, seen: QueueEntry, log: Path | None = None) -> TaskStatus:
-    """The state of a job that has not ended."""
-    return TaskStatus("pending" if seen.state == "pending" else "running", seen.detail, job, log)
+def unsubmitted_status(run: RunFolder) -> TaskStatus:
+    """The state of a run that has no job."""
+    if run.done:
+        return TaskStatus("done")
+    if is_locked(run.path / ".lock"):
+        return TaskStatus("running")
+    if run.record["status"] in ("interrupted", "queued"):
+        return TaskStatus("cancelled")
+    return TaskStatus("failed", run.record.get("error") or "its process ended without a result")
 
 
 def _is_done(folder: Path) -> bool:

@@ -158,7 +158,7 @@ def kept_notes(kept: Mapping[str, Any]) -> list[str]:
 def check_files(config: JobConfig, identity: Mapping[str, Any], since: str, remedy: str) -> None:
     """Refuse a file whose contents are not those in `identity`."""
     for key, contents in config.contents().items():
-        if identity.get(key) != contents:
+        if identity.get(key, contents) != contents:
             raise InputError(f"the file given as {key} has changed since {since}. {remedy}")
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flowdro.base.checks import check_choices, check_fields, check_non_negative, check_positive
+from flowdro.base.errors import InputError
 
 
 @dataclass
@@ -91,3 +92,11 @@ class EncoderConfig:
         sizes = ["latent", "width", "epochs", "batch_size", "lr"]
         check_fields(check_positive, self, "encoder", sizes)
         check_fields(check_non_negative, self, "encoder", ["seed"])
+
+    def check_field(self, field: str) -> None:
+        """Refuse a velocity field that cannot move this encoder's codes."""
+        if self.kind == "ae" and field in ("conv", "unet"):
+            raise InputError(
+                f"the field {field!r} moves images, and the codes of the encoder 'ae' are vectors. "
+                "Use the field 'mlp', or the encoder 'vae'."
+            )

@@ -104,7 +104,7 @@ def _cached(
     runner: FitRunner, name: str, recipe: Mapping[str, Any], provenance: Provenance
 ) -> Iterator[FitRunner]:
     """A runner in the cache folder of all that shapes the network, for one process at a time."""
-    if provenance is None:
+    if provenance is None or not runner.trains:
         yield replace(runner, folder=None)
         return
     key = {"version": RECIPE_VERSION, "precision": runner.config.precision, "data": provenance}

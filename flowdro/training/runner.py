@@ -29,13 +29,19 @@ from flowdro.training.isolation import contained, seeded
 
 @dataclass(frozen=True)
 class FitRunner:
-    """Where fits take place. Without a `folder` they write nothing, and cannot resume."""
+    """Where fits take place.
+
+    Attributes:
+        folder: Without one, fits write nothing and cannot resume.
+        trains: False for a dry run, in which each network stays as it was built.
+    """
 
     device: torch.device
     config: TrainerConfig = field(default_factory=TrainerConfig)
     listener: ProgressListener = field(default_factory=ProgressListener)
     folder: Path | None = None
     distributed: DistributedContext = field(default_factory=DistributedContext)
+    trains: bool = True
 
     def __post_init__(self) -> None:
         if self.config.devices != self.distributed.size:
@@ -68,6 +74,9 @@ class FitRunner:
         Returns:
             The seconds that the training took, over all attempts.
         """
+        if not self.trains:
+            module.to(self.device)
+            return 0.0
         distributed = self.distributed
         checkpoint = self.folder and self.folder / f"{stage}.ckpt"
         result = self.folder and self.folder / f"{stage}.safetensors"

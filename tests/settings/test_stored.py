@@ -96,11 +96,11 @@ def test_ranks_that_torchrun_starts_keep_them_too(cli, later, results, tmp_path)
 
 def test_release_1s_runs_keep_theirs(release_1, later):
     assert "flow.solver rk4" in later("flowdro", *release_1["attack"]).stdout
-    before = settings("runs/pareto-svt-1fa76996")["space"]
-    extended = later("flowdro", *release_1["svt"], "--budget=5")
-    assert "space.bound" in extended.stdout, extended.stderr
-    assert settings("runs/pareto-svt-1fa76996")["space"] == before
-    assert len(pd.read_csv("runs/pareto-svt-1fa76996/results.csv")) == 5
+    # Its preset has changed, and it does not say which keys came from that.
+    search = "runs/pareto-svt-1fa76996"
+    assert "space.bound is" in later("flowdro", *release_1["svt"], f"--out={search}").stderr
+    later("flowdro", "pareto", f"--config={search}/config.yaml", f"--out={search}", "--budget=5")
+    assert len(pd.read_csv(f"{search}/results.csv")) == 5
 
     sweep = Path("inputs/sweep.yaml")
     sweep.write_text(sweep.read_text().replace("[0.2, 0.4]", "[0.2, 0.4, 0.6]"))

@@ -66,6 +66,7 @@ class AttackConfig(ExperimentConfig):
         super().check()
         for group in (self.flow, self.guided, self.encoder, self.evaluation, self.certificate):
             group.check()
+        self.encoder.check_field(self.flow.field)
         for budget in self.budgets if self.radius or self.penalty or not self.reference else ():
             budget.check(self.flow.blocks)
         for name in self.flows:

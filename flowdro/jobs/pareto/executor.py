@@ -1,27 +1,27 @@
 """Running a search's trials and measurements: in its own process, or by a pool of workers."""
 
-import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from flowdro.base import stopping
-from flowdro.base.errors import RunError
+from flowdro.base.errors import InputError, RunError
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.study import MOST_FAULTS, Study
 from flowdro.jobs.pareto.trial_store import TrialStore
 from flowdro.jobs.pareto.worker import QUEUE, pause, serve
 from flowdro.launch.clusters import placed
-from flowdro.launch.manifest import ManifestEntry, manifest_for
+from flowdro.launch.manifest import ManifestEntry
+from flowdro.launch.submission import Submission, Task
 from flowdro.privacy.pareto.trials import Trial
 from flowdro.runs.folder import RunFolder
 from flowdro.slurm.config import ClusterConfig
 from flowdro.slurm.node import last_error
-from flowdro.slurm.scheduler import Call, Scheduler, SlurmError
+from flowdro.slurm.scheduler import Call, SlurmError
 
 
 @dataclass
@@ -50,13 +50,13 @@ class WorkerPool(SerialExecutor):
     """Workers that stay for many trials, so that a short trial does not pay for a job's start.
 
     Attributes:
-        submitted: The workers that were submitted since the last result.
+        starts: How many workers were submitted since the last result.
         counted: When the workers were last counted, to replace those that are lost.
     """
 
-    scheduler: Scheduler
+    submission: Submission
     worker: Call
-    submitted: list[str] = field(default_factory=list)
+    starts: int = 0
     counted: float = -float("inf")
 
     def offer(self, kind: str, trial: Trial) -> None:
@@ -69,37 +69,42 @@ class WorkerPool(SerialExecutor):
         while not (found := [t.number for t in trials if self.store.has(kind, t.number)]):
             self._replenish()
             pause(since)
-        self.submitted = []
+        self.starts = 0
         return [self.store.trial(number) for number in found]
 
     def close(self) -> None:
         """Let the idle workers go, and withdraw those that have not started."""
         shutil.rmtree(self.store.folder / QUEUE, ignore_errors=True)
+        scheduler = self.submission.scheduler
         with suppress(SlurmError):  # They end by themselves as soon as they start.
-            queue = self.scheduler.queue()
-            self.scheduler.cancel([job for job, seen in queue.items() if seen.state == "pending"])
+            queue = scheduler.queue()
+            scheduler.cancel([job for job, seen in queue.items() if seen.state == "pending"])
 
     def _replenish(self) -> None:
-        if time.monotonic() - self.counted < self.scheduler.poll_seconds:
+        """Submit the workers that are not in the queue: at first, and whenever one is lost."""
+        scheduler, entries = self.submission.scheduler, self.submission.manifest.tasks
+        if time.monotonic() - self.counted < scheduler.poll_seconds:
             return
         self.counted = time.monotonic()
         try:
-            present = self.scheduler.queue().keys() - {os.environ.get("SLURM_JOB_ID")}
+            queue = scheduler.queue()
         except SlurmError:  # A busy controller is no reason to end the search.
             return
-        if (missing := self.width - len(present)) <= 0:
+        names = [f"worker-{number + 1}" for number in range(self.width)]
+        missing = [name for name in names if name not in entries or entries[name].job not in queue]
+        if not missing:
             return
-        if len(self.submitted) >= (MOST_FAULTS + 1) * self.width:
-            log = self.scheduler.logs(self.submitted[-1])[0]
+        if self.starts >= (MOST_FAULTS + 1) * self.width:
+            log = scheduler.logs(str(entries[missing[0]].job))[0]
             cause = last_error(log) or "They gave no reason."
             raise RunError(f"the workers keep ending without a result (see {log}): {cause}")
-        with stopping.deferred():
-            try:
-                self.submitted += self.scheduler.submit([self.worker] * missing, "single")
-            except SlurmError:  # The cluster may allow fewer jobs than there are to be workers.
-                if not present:
-                    raise
-            self.scheduler.release()
+        tasks = [Task(name, self.worker) for name in missing]
+        try:
+            with stopping.deferred(), self.submission.submitting(tasks):
+                self.starts += len(tasks)
+        except (InputError, SlurmError):  # The cluster may allow fewer jobs than there are workers.
+            if missing == names:
+                raise
 
 
 @contextmanager
@@ -111,16 +116,14 @@ def executor_on(
     if cluster is None:
         yield SerialExecutor(study, store, identity, 1)
         return
-    manifest = manifest_for(run.path, replace(cluster, parallelism=config.workers))
     worker = partial(serve, placed(config, cluster), identity, run.path.resolve())
-    with manifest.scheduler() as scheduler:
-        if not scheduler.detached:
-            scheduler.check(["single"])
-            manifest.tasks = {"search": ManifestEntry(".")}
-            manifest.save()
+    with Submission(run.path, replace(cluster, parallelism=config.workers)) as submission:
+        if cluster.scheduler == "local":
+            submission.scheduler.check(["single"])
+            submission.manifest.tasks = {"search": ManifestEntry(".")}
         # An earlier attempt may have been killed between submitting workers and releasing them.
-        scheduler.release()
-        pool = WorkerPool(study, store, identity, config.workers, scheduler, worker)
+        submission.scheduler.release()
+        pool = WorkerPool(study, store, identity, config.workers, submission, worker)
         (run.path / QUEUE).mkdir(parents=True, exist_ok=True)
         try:
             yield pool

@@ -4,21 +4,20 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-from flowdro.base.errors import InputError, RunError
+from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
 from flowdro.base.text import counted
 from flowdro.jobs.pareto.config import NO_GUARANTEE, ParetoConfig
 from flowdro.jobs.runner import is_answered, run_job, with_notes
 from flowdro.jobs.tasks import run_task
 from flowdro.launch.clusters import placed, provide, read_cluster
-from flowdro.launch.manifest import JobManifest, ManifestEntry, manifest_for
-from flowdro.launch.status import task_statuses
+from flowdro.launch.manifest import JobManifest
+from flowdro.launch.submission import Submission, Task
 from flowdro.reporting.summary import Summary, summarise
-from flowdro.runs.folder import RunFolder, claim
+from flowdro.runs.folder import RunFolder, claim, holds_run
 from flowdro.settings.parsing import as_plain
 from flowdro.settings.stored import adopt, folder_for
 from flowdro.slurm.config import ClusterConfig
-from flowdro.slurm.scheduler import Scheduler
 
 _DRIVER = "driver"
 
@@ -41,31 +40,26 @@ def pareto(config: ParetoConfig, listener: ProgressListener) -> Summary:
         JobManifest(path, cluster).scheduler().check(["single"])
         return run_job("pareto", config, listener, runner=partial(_work, cluster))
 
-    manifest = manifest_for(path, cluster)
-    scheduler = manifest.scheduler()
-    scheduler.check(["single", "light"])
+    submission = Submission(path, cluster)
+    submission.scheduler.check(["single", "light"])
     notes: list[str] = []
-    if (path / "run.json").exists() and not config.overwrite:
+    if holds_run(path) and not config.overwrite:
         config, notes = adopt(RunFolder.open(path), "pareto", config)
-    headline = _submit(config, manifest, scheduler)
-    if headline and not config.wait:
-        return Summary(headline, notes=notes, footer=manifest.how_to_follow())
-    scheduler.wait(listener)
-    if not (run := RunFolder.open(path)).done:
-        driver = task_statuses(manifest, scheduler)[_DRIVER]
-        raise RunError(f"the search is {driver.state}: {driver.detail} (log: {driver.log})")
-    return with_notes(summarise(run, f"Report: {path / 'report.html'}"), notes)
+    news = _submit(config, submission)
+    if news and not config.wait:
+        return with_notes(submission.left_running(news), notes)
+    summary = summarise(submission.wait(listener), f"Report: {path / 'report.html'}")
+    return with_notes(summary, notes)
 
 
-def _submit(config: ParetoConfig, manifest: JobManifest, scheduler: Scheduler) -> str | None:
+def _submit(config: ParetoConfig, submission: Submission) -> str | None:
     """Queue the driver unless it is queued, and say which. None if the search is done."""
-    path, earlier = manifest.path, JobManifest.find(manifest.path)
-    queue = scheduler.settle("ending")
-    if _DRIVER in manifest.tasks and (job := manifest.tasks[_DRIVER].job) in queue:
+    path, cluster = submission.path, submission.cluster
+    earlier = JobManifest.find(path)
+    if _DRIVER in submission.queued():
         if config.overwrite:
             raise InputError(f"{path} has a search in the queue. First: flowdro cancel {path}")
-        scheduler.release()
-        return f"The search is in the queue already, as job {job}. Nothing more was submitted."
+        return submission.already_queued()
 
     with claim(path, "pareto", overwrite=config.overwrite) as run:
         config, _ = adopt(run, "pareto", config)
@@ -74,19 +68,16 @@ def _submit(config: ParetoConfig, manifest: JobManifest, scheduler: Scheduler) -
         run.require(*config.IRREPLACEABLE)
         if JobManifest.find(path) != earlier:
             raise InputError(f"another process has just submitted {path}. See flowdro status.")
-        task = replace(placed(config, manifest.cluster), out=str(path.resolve()))
-        provide([task], manifest.cluster)
+        task = replace(placed(config, cluster), out=str(path.resolve()))
+        provide([task], cluster)
         if config.overwrite:
-            scheduler.cancel()
-        work = partial(_work, manifest.cluster)
-        driver = partial(run_task, "pareto", task, task.identity(), work)
-        manifest.tasks = {_DRIVER: ManifestEntry(".")}
-        with manifest.submitting(scheduler):
-            (manifest.tasks[_DRIVER].job,) = scheduler.submit([driver], "light")
+            submission.manifest.tasks.clear()
+        driver = partial(run_task, "pareto", task, task.identity(), partial(_work, cluster))
+        with submission.submitting([Task(_DRIVER, driver, "light")]):
             run.begin(as_plain(config.portable()), "queued")
+    job = submission.manifest.tasks[_DRIVER].job
     return (
-        f"Submitted the search as job {manifest.tasks[_DRIVER].job}, which will start "
-        f"{counted(config.workers, 'worker')}."
+        f"Submitted the search as job {job}, which will start {counted(config.workers, 'worker')}."
     )
 
 

@@ -55,6 +55,7 @@ class PrivatizeConfig(ExperimentConfig):
             )
         for group in (self.flow, self.encoder, self.minmax, self.panel):
             group.check()
+        self.encoder.check_field(self.flow.field)
         if not self.radius:
             raise InputError("say how far the data may move, with --radius.")
         for radius in self.radius:

@@ -5,11 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
 
 from flowdro import storage
+from flowdro.base.errors import RunError
+from flowdro.jobs.tasks import submit_call
+from flowdro.slurm.config import ClusterConfig
 
 
 def started(*command):
@@ -47,6 +51,31 @@ def test_a_sweep_runs_only_what_is_missing_or_failed(cli, write, search, states,
     assert "search is random there and grid here" in sweep([0, 1], "--set={search: grid}").err
     assert sweep([0, 1], "--set={budget: 5}").status == 0
     assert len(pd.read_csv("s/results.csv")) == 10
+
+
+def test_an_attack_takes_the_weights_that_a_defence_has_saved(cli, write, watched, states):
+    brief = {"radius": 0.1, "flow.steps": 1, "certificate.seconds": 0, "evaluation.steps": 1}
+    brief["evaluation.methods"] = ["pgd-l2"]
+    defend = {"model": watched["model"], "defences": ["pgd"], "robust.steps": 20, "seed": 3}
+    attack = {"weights": "$defend/weights/pgd.safetensors", "flows": []}
+    jobs = [{"job": "defend", "set": defend}, {"job": "attack", "after": "defend", "set": attack}]
+    command = ["sweep", "--config", write("s.yaml", jobs=jobs, set=brief), "--out=s"]
+    answer = cli(*command)
+    assert answer.status == 0, answer.err
+    clean = pd.read_csv("s/results.csv").query("method == 'clean'").groupby("job").last()
+    assert clean.loc["attack", "risk"] == pytest.approx(clean.loc["defend", "risk"])
+    assert "done already" in cli(*command).out
+
+
+def test_one_call_is_submitted_and_its_failure_is_named(states, tmp_path):
+    def submit(call):
+        return submit_call("tune", call, tmp_path / "jobs", ClusterConfig("local"), wait=False)
+
+    with pytest.raises(RunError, match="tune: ValueError: invalid literal"):
+        submit(partial(int, "x"))
+    assert states("jobs") == {"tune": "failed"}
+    assert submit(partial(os.mkdir, "made")) is None
+    assert (tmp_path / "made").is_dir()
 
 
 @pytest.mark.parametrize("stop", ["cancel", "kill"])

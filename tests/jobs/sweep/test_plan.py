@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from flowdro.jobs.sweep.config import SweepConfig
 from flowdro.jobs.sweep.plan import _name, plan
@@ -66,6 +70,34 @@ def test_names_are_plain_and_distinct_on_any_file_system(values):
 
 
 ATTACK = {"job": "attack"}
+FOLLOWER = ATTACK | {"after": "defend"}
+
+
+def test_paired_values_go_together_and_cross_the_grid():
+    paired = {"radius": [1, 2], "flow.steps": [10, 20]}
+    points = planned(ATTACK | {"paired": paired, "grid": {"seed": [0, 1]}}).values()
+    settings = [(p.config.radius, p.config.flow.steps, p.config.seed) for p in points]
+    assert settings == [([1], 10, 0), ([1], 10, 1), ([2], 20, 0), ([2], 20, 1)]
+
+
+def test_a_job_follows_each_task_of_an_earlier_one_with_its_data_and_split():
+    defend = {"job": "defend", "set": {"max_samples": 99}, "grid": {"radius": [1, 2]}}
+    attack = FOLLOWER | {"config": "mnist", "set": {"weights": "$defend/weights/pgd.safetensors"}}
+    points = planned(defend, attack, grid={"seed": [0, 1]})
+    assert len(points) == 8
+    config = points["attack_defend.radius=2_seed=1"].as_task(Path("s"), "task", "group")
+    assert config.weights == "s/defend_radius=2_seed=1/weights/pgd.safetensors"
+    assert (config.data, config.max_samples, config.seed, config.radius) == ("digits", 99, 1, [1])
+
+
+def test_a_dry_run_finds_what_does_not_fit_the_data_or_the_model(refused, write, tmp_path):
+    save_file({"weight": torch.zeros(3, 3)}, "small.safetensors")
+    for settings, message in [
+        ({"weights": "small.safetensors"}, "small.safetensors"),
+        ({"model": "lenet"}, "at least 12×12"),
+    ]:
+        sweep = write("s.yaml", jobs=[ATTACK | {"set": settings}])
+        assert message in refused("sweep", "--config", sweep, "--dry_run")
 
 
 @pytest.mark.parametrize(
@@ -89,6 +121,13 @@ ATTACK = {"job": "attack"}
         ({"jobs": [ATTACK | {"grid": {"seed": [1]}, "set": {"seed": 1}}]}, "Keep one"),
         ({"jobs": [ATTACK | {"set": {"out": "there"}}]}, "decides the out"),
         ({"jobs": [ATTACK | {"set": {"data": "gone.npz"}}]}, "there is no file"),
+        ({"jobs": [ATTACK], "set": {"flow.field": "conv", "encoder.kind": "ae"}}, "are vectors"),
+        ({"jobs": [ATTACK | {"paired": {"seed": [1], "radius": [1, 2]}}]}, "equally long"),
+        ({"jobs": [FOLLOWER, {"job": "defend"}]}, "unknown earlier job 'defend'"),
+        (
+            {"jobs": [{"job": "defend"}, FOLLOWER | {"set": {"weights": "$defend/weight/a"}}]},
+            "Did you mean 'weights'",
+        ),
         ({"jobs": [ATTACK], "set": {"budget": 3}}, "unknown key 'budget'"),
         ({"jobs": [ATTACK], "gird": {"seed": [1]}}, "unknown key 'gird.seed'"),
         (

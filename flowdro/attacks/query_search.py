@@ -9,6 +9,7 @@ from torch import Tensor
 from flowdro.attacks.column_moves import ColumnMoves
 from flowdro.attacks.min_norm import min_norm_attack
 from flowdro.attacks.queries import queried
+from flowdro.attacks.random_moves import RandomMoves
 from flowdro.problem.batched import choose, norm, spread, unit
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel
@@ -19,7 +20,9 @@ _SHARES = (1.0, 0.7, 0.45, 0.25, 0.1)
 _SHRINKING = (0.997, 0.97, 0.9, 0.75, 0.5)
 # A row is left after so many rounds in which no nearer mistake was found.
 _PATIENCE = 3
-_PROBES = 96
+_RANDOM_PATIENCE = 20
+# So many points are tried for a row in a round, with at most so many values in all at a time.
+_PROBES, _PROBED_VALUES = 96, 1 << 22
 
 
 def round_shares(turn: int) -> list[float]:
@@ -60,6 +63,8 @@ class MistakeSearch:
                 self._along_normals(is_flat)
         if moves is not None:
             self._by_columns(moves)
+        if moves is not None and moves.thresholds is None:
+            self._at_random(RandomMoves(domain, x, self.y, others))
         return self.best
 
     def _excess(self, output: Tensor, rows: Tensor) -> Tensor:
@@ -107,7 +112,7 @@ class MistakeSearch:
             noise = unit(
                 torch.randn(_PROBES, *domain.shape, generator=generator).to(x) * ~domain.frozen
             )
-            for some in rows.split(max((1 << 22) // noise.numel(), 1)):
+            for some in rows.split(max(_PROBED_VALUES // noise.numel(), 1)):
                 start = x[some].repeat_interleave(_PROBES, dim=0)
                 probes = here[some, None] + 0.15 * spread(norm(here[some]), x)[:, None] * noise
                 output = queried(self.target, domain.move(start, probes.flatten(0, 1)))
@@ -149,6 +154,28 @@ class MistakeSearch:
         for turn in range(moves.turns * math.ceil(self.steps / 10)):
             allowed = self.cost.nan_to_num(posinf=0)[:, None]
             self._neighbours(moves, self.best[:, None], allowed, _SHRINKING, turn)
+
+    def _at_random(self, moves: RandomMoves) -> None:
+        """Try random neighbours inside the distance of the nearest mistake, while that shrinks."""
+        stale = torch.zeros_like(self.cost)
+        for turn in range(2 * self.steps):
+            reach = (self.radius * 2 ** min(1 + turn / 4, 10)) ** 2
+            active = ((self.cost > 0) & (stale < _RANDOM_PATIENCE)).nonzero()[:, 0]
+            if not len(active):
+                return
+            before = self.cost
+            for some in active.split(max(_PROBED_VALUES // (_PROBES * self.x.shape[1]), 1)):
+                self._try_at_random(moves, some, reach)
+            stale = (stale + 1) * (self.cost >= 0.97 * before)
+
+    def _try_at_random(self, moves: RandomMoves, asked: Tensor, reach: float) -> None:
+        rows = asked.repeat_interleave(_PROBES)
+        moved = moves.propose(rows, self.best, (0.99 * self.cost[rows]).clamp(max=reach))
+        is_wrong = self._excess(queried(self.target, moved), rows) > 0
+        cost = self.domain.cost(self.x[rows], moved).where(is_wrong, math.inf)
+        least, index = cost.view(-1, _PROBES).min(dim=1)
+        nearest = moved.unflatten(0, (-1, _PROBES))[torch.arange(len(asked)), index]
+        self._keep(self.best.index_copy(0, asked, nearest), self.cost.index_copy(0, asked, least))
 
     def _neighbours(
         self,

@@ -10,6 +10,8 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
+from flowdro.problem.losses import ClassLoss, Loss
+
 # Reading a metric makes the host wait for the device, so it is done once in this many steps.
 READING_INTERVAL = 25
 
@@ -46,7 +48,7 @@ class BaseModule(LightningModule):
         return self.parameters()
 
     def setup(self, stage: str) -> None:
-        # A leader that goes on alone is still in its team's process group, where no one answers.
+        # When rank 0 goes on alone it is still in the process group, where no rank answers.
         shared = partial(bool, self.trainer.world_size > 1)
         for metric in self.means.children():
             cast(MeanMetric, metric).distributed_available_fn = shared
@@ -90,6 +92,11 @@ class BaseModule(LightningModule):
         if "cost" in means:
             means["w2"] = means.pop("cost").sqrt()
         return means
+
+
+def risk_metrics(loss: Loss) -> list[str]:
+    """The metrics of a module that moves data to raise this loss."""
+    return ["risk", "cost", "accuracy"] if isinstance(loss, ClassLoss) else ["risk", "cost"]
 
 
 def reading_due(steps_done: int, total_steps: int) -> bool:

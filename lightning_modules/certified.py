@@ -31,17 +31,19 @@ class CertifiedTraining(BaseModule):
         self.register_buffer("reach", torch.tensor(2.0 * radius))
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        (x, y), rows = batch, self.network.rows
-        logits, true = self.network(x), y[:, None] == torch.arange(len(rows), device=y.device)
-        apart = ((rows[:, None] - rows).square().sum(dim=2) + 1e-12).sqrt()
-        radii = (
-            (logits.gather(1, y[:, None]) - logits) / apart[y].masked_fill(true, 1)
-        ).masked_fill(true, math.inf)
+        x, y = batch
+        logits, rows = self.network(x), self.network.rows
+        is_label = y[:, None] == torch.arange(len(rows), device=y.device)
+        margins = logits.gather(1, y[:, None]) - logits
+        slopes = ((rows[:, None] - rows).square().sum(dim=2) + 1e-12).sqrt()
+        radii = (margins / slopes[y].masked_fill(is_label, 1)).masked_fill(is_label, math.inf)
         with torch.no_grad():
             ranked = radii.amin(dim=1).clamp(min=0).sort().values
-            bought = ranked.square().cumsum(dim=0) <= len(x) * self.radius**2
-            self.reach.lerp_(self.averaged((ranked * bought).max().clamp(min=self.radius)), 0.1)
-        self.record(accuracy=(ranked > 0).float(), certified_accuracy=(~bought).float())
+            within_budget = ranked.square().cumsum(dim=0) <= len(x) * self.radius**2
+            self.reach.lerp_(
+                self.averaged((ranked * within_budget).max().clamp(min=self.radius)), 0.1
+            )
+        self.record(accuracy=(ranked > 0).float(), certified_accuracy=(~within_budget).float())
         shares = radii / self.reach
         nearest = -_SOFTNESS * (-shares / _SOFTNESS).logsumexp(dim=1)
         certified = 0.1 * F.softplus(10 * (1 - nearest.clamp(min=0).square()))

@@ -13,11 +13,11 @@ from flowdro.flows.base import labels_for
 from flowdro.flows.block import openness
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import Flow
-from flowdro.lightning_modules.base import BaseModule
+from flowdro.lightning_modules.base import BaseModule, risk_metrics
 from flowdro.problem.batched import spread
 from flowdro.problem.constraints import Constraint, Radius
 from flowdro.problem.domain import Domain
-from flowdro.problem.losses import ClassLoss, LossFunction
+from flowdro.problem.losses import LossFunction
 from flowdro.problem.model import TorchModel
 from flowdro.problem.objectives import AttackObjective, Error
 from flowdro.problem.preflight import make_objective, make_target, typical_gradient_norm
@@ -43,9 +43,7 @@ class FlowBlock(BaseModule):
         objective: AttackObjective,
         constraint: Constraint,
     ) -> None:
-        classifies = isinstance(target.loss, ClassLoss)
-        metrics = ["risk", "cost", *["accuracy"] * classifies]
-        super().__init__(metrics, flow.config.lr, decay=flow.config.lr_decay)
+        super().__init__(risk_metrics(target.loss), flow.config.lr, decay=flow.config.lr_decay)
         self.flow, self.index, self.constraint = flow, index, constraint
         self.target, self.objective = target, objective
         self.uses_every_parameter = flow.gate != "none"

@@ -6,19 +6,15 @@ from torch import Tensor, nn
 
 from flowdro.flows.guided import GuidedFlow
 from flowdro.flows.guided_block import best_point
-from flowdro.lightning_modules.base import BaseModule
+from flowdro.lightning_modules.base import BaseModule, risk_metrics
 from flowdro.problem.constraints import Constraint
-from flowdro.problem.losses import ClassLoss
 
 
 class GuidedFlowBlock(BaseModule):
     """Trains each solver step on the point that it reaches, as Algorithm 1 does each block."""
 
     def __init__(self, flow: GuidedFlow, index: int, constraint: Constraint) -> None:
-        readings = ["risk", "cost"]
-        if isinstance(flow.target.loss, ClassLoss):
-            readings.append("accuracy")
-        super().__init__(readings, flow.config.lr)
+        super().__init__(risk_metrics(flow.target.loss), flow.config.lr)
         self.flow, self.index, self.constraint = flow, index, constraint
         flow.requires_grad_(False).block(index).requires_grad_(True)
 

@@ -10,12 +10,12 @@ from flowdro.base.checks import check_positive
 from flowdro.defences.base import InnerMaximizer
 from flowdro.defences.config import RobustConfig
 from flowdro.defences.registry import DEFENCES
-from flowdro.lightning_modules.base import BaseModule
+from flowdro.lightning_modules.base import BaseModule, risk_metrics
 from flowdro.lightning_modules.predictor import augmented
 from flowdro.models.modes import start_training
 from flowdro.models.wrappers import one_output
 from flowdro.problem.domain import Domain
-from flowdro.problem.losses import ClassLoss, LossFunction
+from flowdro.problem.losses import LossFunction
 from flowdro.problem.model import TorchModel
 from flowdro.problem.preflight import make_target
 
@@ -35,9 +35,7 @@ class MinMax(BaseModule):
     """
 
     def __init__(self, target: TorchModel, maximizer: InnerMaximizer, config: RobustConfig) -> None:
-        classifies = isinstance(target.loss, ClassLoss)
-        metrics = ["risk", "cost", *["accuracy"] * classifies]
-        super().__init__(metrics, config.lr, weight_decay=config.weight_decay)
+        super().__init__(risk_metrics(target.loss), config.lr, weight_decay=config.weight_decay)
         self.model, self.domain, self.maximizer = target.model, target.domain, maximizer
         self.target, self.config = target, config
 

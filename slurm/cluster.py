@@ -88,7 +88,8 @@ class Slurm(Scheduler):
         import submitit
 
         attempts = [Attempt(call, dict(self.environment), Path.cwd()) for call in calls]
-        config, ids = _run("scontrol", "show", "config") if len(calls) > 1 else "", list[str]()
+        ids: list[str] = []
+        config = _run("scontrol", "show", "config") if len(calls) > 1 else ""
         limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
         most = max(min(map(int, limits), default=1001), 1)
         for first in range(0, len(attempts), most):
@@ -98,7 +99,9 @@ class Slurm(Scheduler):
             executor.update_parameters(**self._parameters(size, waits))
             try:
                 with self._outside_any_job():
-                    ids += [job.job_id for job in executor.submit_array(attempts[first:][:most])]
+                    ids += [
+                        job.job_id for job in executor.submit_array(attempts[first : first + most])
+                    ]
             except submitit.core.utils.FailedJobError as error:
                 raise SlurmError(f"sbatch says: {_complaint(str(error))}") from error
         return ids
@@ -125,7 +128,8 @@ class Slurm(Scheduler):
             return {}
         endings: dict[str, QueueEntry] = {}
         for name, state, code in (line.split("|") for line in text.splitlines()):
-            (job, _, step), (status, signal) = name.partition("."), map(int, code.split(":"))
+            job, _, step = name.partition(".")
+            status, signal = map(int, code.split(":"))
             if not step:
                 # The accounts lag behind the queue, so they may still call the job running.
                 failure = {"FAILED": QueueEntry("failed", exit_cause(-signal or status))}

@@ -72,9 +72,10 @@ class ClusterConfig:
         """The time limit, rounded up as SLURM does."""
         if str(self.time).isdecimal():
             return int(self.time)
-        if not (found := _TIME.fullmatch(str(self.time))):
+        clock = _TIME.fullmatch(str(self.time))
+        if clock is None:
             raise InputError(f"time is {self.time}; give minutes, HH:MM:SS or D-HH:MM:SS.")
-        days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return (24 * days + hours) * 60 + minutes + math.ceil(seconds / 60)
 
     @property
@@ -92,12 +93,14 @@ class ClusterConfig:
         """The extra flags of sbatch, by name."""
         flags: dict[str, str | bool] = {}
         for text in self.sbatch:
-            if not (found := re.fullmatch(r"--([a-z][a-z-]*)(?:[= ](.+))?", text.strip())):
+            flag = re.fullmatch(r"--([a-z][a-z-]*)(?:[= ](.+))?", text.strip())
+            if flag is None:
                 raise InputError(f"sbatch holds {text!r}; give --flag or --flag=value, in full.")
-            if (name := found[1]) in _TAKEN:
+            name, value = flag.groups()
+            if name in _TAKEN:
                 remedy = f"Use the key {_TAKEN[name]}." if _TAKEN[name] else "Leave it out."
                 raise InputError(f"sbatch holds --{name}, which flowdro itself decides. {remedy}")
-            flags[name] = found[2] or True
+            flags[name] = value or True
         return flags
 
     def check(self) -> None:

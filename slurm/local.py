@@ -118,7 +118,8 @@ class Local(Scheduler):
     def _reap(self) -> bool:
         before = len(self._jobs)
         for name, job in list(self._jobs.items()):
-            if job.process is not None and (status := job.process.poll()) is not None:
+            if job.process is not None and job.process.poll() is not None:
+                status = job.process.returncode
                 processes.stop([job.process])
                 failure = QueueEntry("failed", exit_cause(status))
                 self._ended[name] = failure if status else QueueEntry("completed")
@@ -165,7 +166,8 @@ class Local(Scheduler):
 
 def visible_gpus() -> list[str]:
     """The CUDA devices that this process may use, found without torch."""
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is not None:
         return [name for name in chosen.split(",") if name.strip() not in ("", "-1")]
     if shutil.which("nvidia-smi") is None:
         return []

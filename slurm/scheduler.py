@@ -114,7 +114,8 @@ class Scheduler(AbstractContextManager["Scheduler"], ABC):
             try:
                 left, silences = len(self.queue()), 0
             except SlurmError:  # A busy controller drops a request now and then.
-                if (silences := silences + 1) == _MOST_SILENCES:
+                silences += 1
+                if silences == _MOST_SILENCES:
                     raise
             listener.advance("jobs", max(most - left, 0))
         listener.end("jobs")

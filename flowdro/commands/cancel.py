@@ -24,10 +24,12 @@ class CancelConfig:
 def cancel(config: CancelConfig, listener: ProgressListener) -> Summary:
     """Cancel, and wait until the jobs have gone."""
     run = named_run(config.run, "cancel")
-    if (manifest := JobManifest.find(run.path)) is None:
+    manifest = JobManifest.find(run.path)
+    if manifest is None:
         raise InputError(f"{run.path} was never submitted. End its process with Ctrl-C or kill.")
     scheduler = manifest.scheduler()
-    if not (count := len(scheduler.queue())):
+    count = len(scheduler.queue())
+    if not count:
         return Summary(f"{run.path} has no jobs that are queued or running.")
     listener.begin("cancelling")
     scheduler.cancel()

@@ -40,7 +40,8 @@ def run_job(
             return Summary("")
         with _own_run(name, config, wait) as (run, config, notes):
             footer = f"Report: {run.path / 'report.html'}"
-            notes += _damage_notes(run.damaged(), answered := is_answered(config, run))
+            answered = is_answered(config, run)
+            notes += _damage_notes(run.damaged(), answered)
             if answered:
                 footer = f"{_already(run)} {footer}"
             else:
@@ -55,9 +56,11 @@ def run_job(
                 else:
                     (runner or module.work)(config, run, listener)
             summary = with_notes(summarise(run, footer), notes)
-            if (verdict := config.verdict(run)) is None:
+            verdict = config.verdict(run)
+            if verdict is None:
                 return summary
-            return replace(summary, footer=f"{verdict[1]}\n{footer}", status=0 if verdict[0] else 3)
+            passed, reason = verdict
+            return replace(summary, footer=f"{reason}\n{footer}", status=0 if passed else 3)
 
 
 @contextmanager
@@ -106,9 +109,14 @@ def is_answered(config: JobConfig, run: RunFolder) -> bool:
 
 
 def _damage_notes(lost: list[str], answered: bool) -> list[str]:
-    names = ", ".join(lost[:5]) + f" and {len(lost) - 5:,} more" * (len(lost) > 5)
-    fate = "The results are whole, so nothing" if answered else "What the results need"
-    return [f"Missing or damaged: {names}. {fate} was made again."] if lost else []
+    if not lost:
+        return []
+    names = ", ".join(lost[:5])
+    if len(lost) > 5:
+        names += f" and {len(lost) - 5:,} more"
+    if answered:
+        return [f"Missing or damaged: {names}. The results are whole, so nothing was made again."]
+    return [f"Missing or damaged: {names}. What the results need was made again."]
 
 
 def _already(run: RunFolder) -> str:

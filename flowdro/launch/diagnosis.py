@@ -68,7 +68,8 @@ def _checks(cluster: ClusterConfig, locked: dict[str, Path]) -> Iterator[Finding
     yield _wandb()
     if cluster.scheduler == "slurm" and not shutil.which("sbatch"):
         yield Finding("SLURM", WARNING, "no sbatch: a search with --cluster cannot start workers.")
-    yield (device := _torch(bool(cluster.gpus)))
+    device = _torch(bool(cluster.gpus))
+    yield device
     yield _ranks(cluster, on_gpus=bool(cluster.gpus) and device.result == OK)
 
 
@@ -87,7 +88,8 @@ def _locks(name: str, file: Path) -> Finding:
 def _wandb() -> Finding:
     import wandb
 
-    if (mode := wandb.setup().settings.mode) in OFFLINE_MODES:
+    mode = wandb.setup().settings.mode
+    if mode in OFFLINE_MODES:
         return Finding("W&B", OK, f"its mode is {mode}, so the service was not tried.")
     if trouble := wandb_trouble():
         remedy = "Runs will log offline; send their logs from a login node with `wandb sync`."
@@ -107,7 +109,8 @@ def _torch(wants_gpu: bool) -> Finding:
         device = own_device(choose_device("cuda" if wants_gpu else "cpu"))
         # These take cuDNN and cuBLAS, forwards and backwards.
         network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Linear(6, 2)).to(device)
-        (loss := network(torch.ones(4, 3, 8, 8, device=device)).sum()).backward()
+        loss = network(torch.ones(4, 3, 8, 8, device=device)).sum()
+        loss.backward()
         loss.item()
     except (InputError, RuntimeError) as error:
         remedy = "Check nvidia-smi there, and any CUDA modules that the cluster's `setup` loads."
@@ -138,7 +141,8 @@ def _add_up(runner: "FitRunner") -> None:
     import torch
 
     try:
-        torch.distributed.all_reduce(total := torch.ones(1 << 18, device=runner.device))
+        total = torch.ones(1 << 18, device=runner.device)
+        torch.distributed.all_reduce(total)
         fault = None if (total == runner.distributed.size).all() else "it came out wrong"
     except RuntimeError as error:
         fault = str(error)

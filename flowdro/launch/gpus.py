@@ -60,7 +60,8 @@ def mismatch(
             f"torch's build for CUDA {build} has no kernels for the {gpu} "
             f"(compute capability {capability[0]}.{capability[1]})"
         )
-    elif driver is not None and driver < (least := _DRIVERS.get(version[0], 0)):
+    elif driver is not None and driver < _DRIVERS.get(version[0], 0):
+        least = _DRIVERS[version[0]]
         fault = f"torch's build for CUDA {build} needs driver {least}, and this one is {driver}"
     else:
         return None
@@ -79,7 +80,10 @@ def _listed() -> list[tuple[str, tuple[int, ...], int | None]]:
     """Each GPU's name, compute capability and driver, as far as nvidia-smi tells them."""
     try:
         text = subprocess.run(_QUERY, capture_output=True, text=True, timeout=30, check=True).stdout
-        rows = [line.rsplit(", ", 2) for line in text.splitlines()]
-        return [(n, (*map(int, c.split(".")),), int(d.partition(".")[0])) for n, c, d in rows]
+        gpus: list[tuple[str, tuple[int, ...], int | None]] = []
+        for line in text.splitlines():
+            name, capability, driver = line.rsplit(", ", 2)
+            gpus.append((name, tuple(map(int, capability.split("."))), int(driver.split(".")[0])))
+        return gpus
     except (OSError, ValueError, subprocess.SubprocessError):
         return []

@@ -45,22 +45,22 @@ def task_statuses(manifest: JobManifest, scheduler: Scheduler) -> dict[str, Task
     done |= {name for name in left.keys() - done if _is_done(folders[name])}
     history = scheduler.history([job for name, job in left.items() if job and name not in done])
 
-    found = {}
+    statuses = {}
     for name, entry in manifest.tasks.items():
         job = entry.job
         logs = scheduler.logs(job) if job else []
         if name in done:
-            found[name] = TaskStatus("done", job=job)
+            statuses[name] = TaskStatus("done", job=job)
         elif job is not None and job in queue:
             state: TaskState = "pending" if queue[job].state == "pending" else "running"
-            found[name] = TaskStatus(state, queue[job].detail, job, logs[0])
+            statuses[name] = TaskStatus(state, queue[job].detail, job, logs[0])
         elif job is None and holds_run(folders[name]):
-            found[name] = unsubmitted_status(RunFolder.open(folders[name]))
+            statuses[name] = unsubmitted_status(RunFolder.open(folders[name]))
         elif entry.folder != "." and is_locked(folders[name] / ".lock"):
-            found[name] = TaskStatus("running", "in a process of its own")
+            statuses[name] = TaskStatus("running", "in a process of its own")
         else:
-            found[name] = ended_status(job, history.get(job or ""), logs, folders[name])
-    return found
+            statuses[name] = ended_status(job, history.get(job or ""), logs, folders[name])
+    return statuses
 
 
 def unsubmitted_status(run: RunFolder) -> TaskStatus:
@@ -87,13 +87,15 @@ def ended_status(
 ) -> TaskStatus:
     """The state of a job that has left the queue without its result in `folder`."""
     logs = [log for log in logs if log.exists()]
-    causes = [(cause, log) for log in logs if (cause := last_error(log))]
+    errors = {log: last_error(log) for log in logs}
+    causes = [(cause, log) for log, cause in errors.items() if cause]
     # When one rank fails the others repeat its cause, and only its own log has the traceback.
-    causes.sort(key=lambda found: found[0].startswith("rank "))
+    causes.sort(key=lambda pair: pair[0].startswith("rank "))
     log = logs[0] if logs else None
     # Of a rank that was killed, the others know only that they have lost it. The accounts know if
     # it was for a reason of SLURM's own, and otherwise only the exit status of the others.
-    if len(logs) > 1 and (killed := killed_rank(logs[0])):
+    killed = killed_rank(logs[0]) if len(logs) > 1 else None
+    if killed:
         if seen is None or seen.detail.startswith(("exit", "it was killed")):
             return TaskStatus("failed", killed, job, log)
         causes = []

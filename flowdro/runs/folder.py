@@ -76,7 +76,8 @@ class RunFolder:
         run = cls.open(path)
         if not run.done:
             raise InputError(f"the run in {path} has not finished. Run its command again first.")
-        if needed and (lost := run.damaged(*needed)):
+        lost = run.damaged(*needed) if needed else []
+        if lost:
             raise InputError(
                 f"{run.path / lost[0]} is missing or damaged. Run the command that made {path} "
                 "again, which rebuilds it."
@@ -96,16 +97,20 @@ class RunFolder:
     def damaged(self, *patterns: str, but: Sequence[str] = ()) -> list[str]:
         """The files that are not as they were when the run was done: all, or those that match."""
         files = self.record.get("files", {})
-        return [
-            name
-            for name in [*files, *["run.json"] * self._from_backup]
-            if inventory.matches(name, patterns or ["*"]) and not inventory.matches(name, but)
-            if name not in files or not inventory.is_whole(self.path / name, files[name])
-        ]
+
+        def is_meant(name: str) -> bool:
+            return inventory.matches(name, patterns or ["*"]) and not inventory.matches(name, but)
+
+        meant = filter(is_meant, files)
+        lost = [name for name in meant if not inventory.is_whole(self.path / name, files[name])]
+        if self._from_backup and is_meant("run.json"):
+            lost.append("run.json")
+        return lost
 
     def require(self, *patterns: str) -> None:
         """Refuse to go on without one of these files, which cannot be made again."""
-        if patterns and (lost := self.damaged(*patterns)):
+        lost = self.damaged(*patterns) if patterns else []
+        if lost:
             raise InputError(
                 f"{self.path / lost[0]} is missing or damaged, and cannot be made again on its "
                 "own. Restore it from a copy, or run the command that made it with --overwrite."

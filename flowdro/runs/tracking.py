@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -90,7 +91,8 @@ class Tracker(ProgressListener):
         # W&B reads a dot in the name of a metric as a path, and would not find its axis.
         steps, lengths = {stage.replace(".", "_"): step}, self.run.record.get("steps", {})
         if self.on_timeline and stage in lengths:
-            steps["train"] = step + sum([*lengths.values()][: [*lengths].index(stage)])
+            earlier = takewhile(lambda name: name != stage, lengths)
+            steps["train"] = step + sum(lengths[name] for name in earlier)
         with self._tolerant():
             row: dict[str, float] = {}
             for axis, position in steps.items():
@@ -136,7 +138,8 @@ class Tracker(ProgressListener):
             return self._open(wandb, mode)
         # No login is looked for while the environment says offline, which the config overrules.
         wandb.setup().settings.mode = self.config.mode or wandb.setup().settings.mode
-        if (trouble := wandb_trouble()) is None:
+        trouble = wandb_trouble()
+        if trouble is None:
             try:
                 return self._open(wandb, mode)
             except wandb.Error as error:

@@ -163,15 +163,19 @@ class JobConfig(RunConfig):
         """The keys that name files or code, after `rewrite` of each such name and its file."""
 
         def code(spec: str) -> str:
-            if (path := source_file(spec)) is None:
+            path = source_file(spec)
+            if path is None:
                 raise InputError(f"cannot find the code of {spec}, from {Path.cwd()}.")
             return rewrite(spec, path)
 
         values = values_of(self)
-        found: dict[str, Any] = {k: rewrite(values[k], path) for k, path in self.files().items()}
+        rewritten: dict[str, Any] = {
+            k: rewrite(values[k], path) for k, path in self.files().items()
+        }
         for key in self.CODE:
-            if isinstance(value := values.get(key), str) and is_spec(value):
-                found[key] = code(value)
+            value = values.get(key)
+            if isinstance(value, str) and is_spec(value):
+                rewritten[key] = code(value)
             elif isinstance(value, list) and any(map(is_spec, value)):
-                found[key] = [code(item) if is_spec(item) else item for item in value]
-        return found
+                rewritten[key] = [code(item) if is_spec(item) else item for item in value]
+        return rewritten

@@ -160,7 +160,7 @@ def _options(hint: Any) -> Sequence[Any]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
 
 
-def _listed(text: str, hint: Any) -> str:
+def _as_yaml(text: str, hint: Any) -> str:
     """Let a list key take one value, a name stay text, and a number be `inf` or `nan`."""
     if re.fullmatch(r"0\d+", text) and "str" not in str(hint):
         text = str(int(text))
@@ -183,20 +183,31 @@ def _listed(text: str, hint: Any) -> str:
 # A sweep builds thousands of configs, nearly all from the same few values.
 @functools.lru_cache(maxsize=4096)
 def _parsed(key: str, text: str, hint: Any) -> Any:
+    """One value. jsonargparse converts and checks it, unless it is text."""
+    options = set(_options(hint))
+    if key != "label":  # A column may be called None.
+        text = _from_python(text, hint)
     # The parser reads all values as YAML, to which "#1" is a comment and 2:00:00 a number.
-    options, text = set(_options(hint)), text if key == "label" else _from_python(text, hint)
-    if (options == {str, NoneType} and text != "null") or (
-        str in options and re.match(r"0\d|.*:", text)
-    ):
+    is_name = options == {str, NoneType} and text != "null"
+    if is_name or (str in options and re.match(r"0\d|.*:", text)):
         return text
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--value", type=hint)
     try:
-        return parser.parse_args([f"--value={(text := _listed(text, hint))}"]).value
+        return parser.parse_args([f"--value={_as_yaml(text, hint)}"]).value
     except ArgumentError as error:
-        wanted = inspect.formatannotation(hint).replace("None", "null")
-        example = ' A list is written "[1, 2]".' if "list" in wanted or "tuple" in wanted else ""
-        raise InputError(f"{key} is {text}, but it must be of type {wanted}.{example}") from error
+        raise InputError(f"{key} is {text}, but {_expected(text, hint)}") from error
+
+
+def _expected(text: str, hint: Any) -> str:
+    """What a value should have been."""
+    wanted = inspect.formatannotation(hint).replace("None", "null")
+    percentage = re.fullmatch(r"(\d+\.?\d*) ?%", text)
+    if percentage and "float" in wanted:
+        return f"it must be a plain number. For that share, write {float(percentage[1]) / 100:g}."
+    if "list" in wanted or "tuple" in wanted:
+        return f'it must be of type {wanted}. A list is written "[1, 2]".'
+    return f"it must be of type {wanted}."
 
 
 def _from_python(text: str, hint: Any) -> str:

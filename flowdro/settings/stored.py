@@ -86,32 +86,37 @@ class StoredSettings:
 
     def reconcile(self, job: str, config: RunConfig, here: Mapping[str, Any]) -> Reconciliation:
         """Compare `config`, whose identity is `here`, with the run."""
-        found = Reconciliation()
+        change = Reconciliation()
         if self.record["job"] != job:
-            found.conflicts["job"] = f"job is {self.record['job']} there and {job} here"
-            return found
+            change.conflicts["job"] = f"job is {self.record['job']} there and {job} here"
+            return change
         identity = stored_settings(job, self.record.get("identity", {}))
         values = defaults_of(type(config)) | identity | dict(self.values)
+        # A file counts by its contents, and config.yaml has only its path.
         there = values | {key: each for key, each in identity.items() if CONTENTS in str(each)}
         chosen = self._chosen(config.chosen())
-        for key in (key for key in here if there[key] != here[key]):
-            then, now = there[key], here[key]
+        for key, now in here.items():
+            then = there[key]
+            if then == now:
+                continue
             extendable = key in config.EXTENDABLE and None not in (then, now)
             further = [item for item in now if item not in then] if extendable else []
             if key not in chosen:
-                found.kept[key] = values[key]
+                change.kept[key] = values[key]
                 # The run may also have settled a value itself, or have been extended.
                 is_same_default = identity.get(key, then) == now or (extendable and not further)
                 if not is_same_default:
-                    found.outdated[key] = values[key]
+                    change.outdated[key] = values[key]
             elif extendable and not _functions(further) & _functions(then):
                 # An item that is given again may name a file that has moved.
-                given = dict(zip(now, values_of(config)[key], strict=True))
-                found.lists[key] = [*(dict(zip(then, values[key], strict=False)) | given).values()]
-                found.extended += [key] if further else []
+                items = dict(zip(then, values[key], strict=False))
+                items.update(zip(now, values_of(config)[key], strict=True))
+                change.lists[key] = list(items.values())
+                if further:
+                    change.extended.append(key)
             else:
-                found.conflicts[key] = f"{key} is {then} there and {now} here"
-        return found
+                change.conflicts[key] = f"{key} is {then} there and {now} here"
+        return change
 
     def _chosen(self, now: Origin) -> set[str]:
         """The keys that the user chose, for the run or now. To change the preset is to choose."""
@@ -122,11 +127,12 @@ class StoredSettings:
 
 
 def read_settings(job: str, kind: type, name: str) -> dict[str, Any]:
-    """The settings that `--config` names. An unedited run's lose the keys that are gone."""
+    """The settings that `--config` names. Of a run's own file, unknown keys are dropped."""
     file = Path(name).expanduser()
     if file.name == "config.yaml" and holds_run(file.parent):
         run = RunFolder.open(file.parent)
-        if run.record["job"] == job and (values := StoredSettings.of(run, kind).values):
+        values = StoredSettings.of(run, kind).values
+        if run.record["job"] == job and values:
             return dict(values)
     return read_config(job, name)
 
@@ -137,16 +143,16 @@ def adopt(run: RunFolder, job: str, config: AnyJob) -> tuple[AnyJob, list[str]]:
         run.record |= {"identity": config.identity(), "origin": asdict(config.chosen())}
         return config, []
     stored = StoredSettings.of(run, type(config))
-    found = stored.reconcile(job, config, config.identity())
-    if found.conflicts:
-        raise another_run(run.path, found.conflict)
-    config = found.applied(config)
-    if found.lists and (found.extended or not run.whole):
+    change = stored.reconcile(job, config, config.identity())
+    if change.conflicts:
+        raise another_run(run.path, change.conflict)
+    config = change.applied(config)
+    if change.lists and (change.extended or not run.whole):
         identity = config.identity()
         if conflict := stored.reconcile(job, config, identity).conflict:
             raise another_run(run.path, conflict)
-        run.extension = {key: identity[key] for key in found.extended}
-    return config, kept_notes(found.outdated)
+        run.extension = {key: identity[key] for key in change.extended}
+    return config, kept_notes(change.outdated)
 
 
 def kept_notes(kept: Mapping[str, Any]) -> list[str]:

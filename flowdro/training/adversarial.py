@@ -41,7 +41,8 @@ class AdversarialTraining:
         check_field(config.flow, target.domain.shape)
         if (config.flip or config.shift) and len(target.domain.shape) != 3:
             raise InputError("robust.flip and robust.shift are for images. Leave them out.")
-        if config.shift and config.shift >= (side := min(target.domain.shape[1:])):
+        side = min(target.domain.shape[1:], default=0)
+        if config.shift and config.shift >= side:
             raise InputError(f"robust.shift is {config.shift}; give less than the side, {side}.")
         trainee = replace(target, model=thawed(target.model, self.frozen))
         if not any(parameter.requires_grad for parameter in trainee.model.parameters()):

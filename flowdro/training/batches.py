@@ -37,7 +37,8 @@ class Batches:
 
     def share(self, rank: int, ranks: int) -> None:
         """Give only this rank's equal part of each batch, so that no sample is seen twice."""
-        if not (size := self.batch_size // ranks):
+        size = self.batch_size // ranks
+        if not size:
             raise InputError(
                 f"a batch of {self.batch_size} cannot be shared by {ranks} devices. "
                 "Raise the batch size, or use fewer."
@@ -50,9 +51,9 @@ class Batches:
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         order = None
         while self.position < self.steps:
-            lap, slot = divmod(self.position, len(self.source) // self.batch_size)
+            epoch, slot = divmod(self.position, len(self.source) // self.batch_size)
             if order is None or slot == 0:
-                generator = torch.Generator().manual_seed(self.seed * 1_000_003 + lap)
+                generator = torch.Generator().manual_seed(self.seed * 1_000_003 + epoch)
                 order = torch.randperm(len(self.source), generator=generator)
                 order = order.to(self.source.device)
             self.position += 1

@@ -44,5 +44,5 @@ def calibrate(
         setting.fill_(value)
         return distance_moved(move, domain, samples, seed)
 
-    found = match_distance(distance, wanted, setting.item(), tolerance=tolerance, attempts=12)
-    setting.fill_(found)
+    matched = match_distance(distance, wanted, setting.item(), tolerance=tolerance, attempts=12)
+    setting.fill_(matched)

@@ -39,7 +39,8 @@ def fit_guided_flow(
     """
     target, objective, device = problem.network, problem.objective, runner.device
     x, y = examples(problem.train, config.batch_size, device)
-    target = replace(target, loss=(loss := for_training(target.loss, y)))
+    loss = for_training(target.loss, y)
+    target = replace(target, loss=loss)
     if isinstance(loss, RegressionLoss):
         budget = replace(
             budget, penalties=tuple(h * loss.unit**loss.power for h in budget.penalties)
@@ -70,12 +71,12 @@ def fit_guided_flow(
     # Calibration takes many gradients, so a run that goes on does not repeat it.
     path = runner.folder and runner.folder / f"{name}-calibration.safetensors"
     if path and runner.distributed.share(path.exists):
-        found, facts = runner.distributed.share(lambda: storage.FITTED_WEIGHTS.read_tensors(path))
-        flow.stretch.copy_(found["stretch"])
+        stored, facts = runner.distributed.share(lambda: storage.FITTED_WEIGHTS.read_tensors(path))
+        flow.stretch.copy_(stored["stretch"])
         return flow, seconds + facts["seconds"]
     started, val = time.perf_counter(), drawn(problem.val, config.calibration_samples)
     if counts_errors and shared.blocks == 1:
-        _buy_mistakes(flow, val, budget.radius)
+        _allocate_budget(flow, val, budget.radius)
     else:
         calibrate(flow, flow.stretch, flow.domain, val, budget.radius, tolerance=0.01)
     facts = {"seconds": time.perf_counter() - started}
@@ -84,8 +85,8 @@ def fit_guided_flow(
     return flow, seconds + facts["seconds"]
 
 
-def _buy_mistakes(flow: GuidedFlow, samples: Samples, radius: float) -> None:
-    """Set λ by one pass: it decides which mistakes are bought, and not where they lie."""
+def _allocate_budget(flow: GuidedFlow, samples: Samples, radius: float) -> None:
+    """Set λ by one pass: it decides which samples move, and not where their errors lie."""
     flow.stretch.copy_(flow.block(0).multiplier * (30 * radius) ** 2)
     batches = in_order(samples, fitting_batch_size(samples, 250), flow.stretch.device)
     costs = torch.cat([flow.domain.cost(x, flow(x, y)).cpu() for _, x, y in batches]).sort().values

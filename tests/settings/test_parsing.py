@@ -87,6 +87,7 @@ def test_a_config_saved_on_windows(printed, tmp_path, encoding):
         ("--radius 0,5", "radius is"),
         ("--radius []", "how far the data may move"),
         ("--radius 1 --penalty 1", "both a radius and a penalty"),
+        ("--fail_under 70%", "For that share, write 0.7."),
         ("--penalty 0", "penalty is 0"),
         ("--flow.steps 1.5", "must be of type int"),
         ("--flow.blocks 0", "flow.blocks is 0"),

@@ -66,11 +66,11 @@ class WorkerPool(SerialExecutor):
 
     def ended(self, kind: str, trials: Sequence[Trial]) -> list[Trial]:
         since = time.monotonic()
-        while not (found := [t.number for t in trials if self.store.has(kind, t.number)]):
+        while not any(self.store.has(kind, trial.number) for trial in trials):
             self._replenish()
             pause(since)
         self.starts = 0
-        return [self.store.trial(number) for number in found]
+        return [self.store.trial(t.number) for t in trials if self.store.has(kind, t.number)]
 
     def close(self) -> None:
         """Let the idle workers go, and withdraw those that have not started."""

@@ -74,7 +74,8 @@ def _galleries(wandb: Any, run: RunFolder) -> dict[str, Any]:
     """Each job's figure over its tasks, under the names that the dashboard shows."""
     galleries: dict[str, list[Any]] = {}
     for name, caption in run.record["figures"].items():
-        if (kind := name.partition("-")[0]) in ("curves", "fronts"):
+        kind = name.partition("-")[0]
+        if kind in ("curves", "fronts"):
             picture = wandb.Image(str(run.path / "figures" / f"{name}.png"), caption=caption)
             galleries.setdefault(f"sweep/{kind}", []).append(picture)
     return galleries

@@ -57,7 +57,7 @@ def searches(tasks: Sequence[FinishedTask]) -> tuple[Rows, dict[str, list[pd.Dat
         row = {key: shown(value) for key, value in _unseeded(group[0]).items()}
         row["hypervolume"] = _mean("hypervolume", [t["hypervolume"].iloc[-1] for t in tables])
         for levels in zip(*(task.run.record["levels"] for task in group), strict=False):
-            errors = [error for level in levels if (error := level.get(terms.fresh)) is not None]
+            errors = [each[terms.fresh] for each in levels if each.get(terms.fresh) is not None]
             # A mean over the seeds that got there would hide those that did not.
             short = f"{len(errors)} of {len(group)} reached" if errors else "not reached"
             whole = len(errors) == len(group)

@@ -73,9 +73,11 @@ def _pooled(entry: str, tasks: list[FinishedTask]) -> tuple[list[dict[str, str]]
     draw: Callable[..., Any] = job.draw
     curves: Mapping[str, pd.DataFrame | list[pd.DataFrame]]
     if job.trains:
-        kind, (rows, curves) = "curves", pooling.results(tasks, job)
+        kind = "curves"
+        rows, curves = pooling.results(tasks, job)
     else:
-        kind, (rows, curves), draw = "fronts", pooling.searches(tasks), bands
+        kind, draw = "fronts", bands
+        rows, curves = pooling.searches(tasks)
     caption = (
         f"{entry}: lines are means over seeds, and any band runs from the least to the greatest. "
         "Any bar is one run's standard error over test samples."
@@ -93,7 +95,8 @@ def _copied_figures(entry: str, tasks: list[FinishedTask], folder: Path) -> dict
     """The figures of one task."""
     task, captions = _example(tasks), {}
     for name, caption in task.run.record["figures"].items():
-        if (source := task.run.path / "figures" / f"{name}.png").exists():
+        source = task.run.path / "figures" / f"{name}.png"
+        if source.exists():
             shutil.copyfile(source, folder / "figures" / f"task-{entry}-{name}.png")
             captions[f"task-{entry}-{name}"] = f"{task.name}: {caption}"
     return captions
@@ -103,7 +106,8 @@ def _caveats(entry: str, tasks: list[FinishedTask]) -> list[str]:
     """The notes that all its tasks make, and how many of them make others."""
     notes = [task.run.record["notes"] for task in tasks]
     common = [note for note in notes[0] if all(note in others for others in notes)]
-    found = [f"Every run of {entry} notes: {note}" for note in common[:_MOST_NOTES]]
-    if more := sum(len(own) > len(found) for own in notes):
-        found.append(f"See the reports of {counted(more, 'run')} of {entry} for more caveats.")
-    return found
+    caveats = [f"Every run of {entry} notes: {note}" for note in common[:_MOST_NOTES]]
+    more = sum(len(own) > len(caveats) for own in notes)
+    if more:
+        caveats.append(f"See the reports of {counted(more, 'run')} of {entry} for more caveats.")
+    return caveats

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flowdro.base.errors import InputError
+from flowdro.base.files import short_hash
+from flowdro.jobs.experiment.config import ExperimentConfig
+from flowdro.jobs.sweep.entries import inherited_keys
 from flowdro.jobs.sweep.plan import GridPoint
 from flowdro.launch.status import TaskStatus
 from flowdro.runs.folder import RunFolder, holds_run
@@ -35,6 +38,7 @@ def resume(
     """Match the plan with the folder's tasks, or refuse it as another sweep."""
     result, records = Resumption(dict(points)), sweep.record.get("tasks", {})
     kept_by_entry = defaultdict[str, dict[str, Any]](dict)
+    models: dict[str, Any] = {}
     for name, record in records.items():
         folder, status = sweep.path / "tasks" / name, states[name]
         has_work = status.active or (
@@ -51,6 +55,8 @@ def resume(
                 conflict = f"it is under way with another {change.extended[0]}"
             if record.get("inputs", {}) != point.inputs:
                 conflict = f"it takes {record.get('inputs')} there and {point.inputs} here"
+            if not conflict and holds_run(folder) and not status.active:
+                conflict = _model_conflict(point, RunFolder.open(folder), models)
             if not conflict:
                 kept_by_entry[point.entry] |= change.outdated
                 result.points[name] = _keeping(point, change.outdated)
@@ -71,6 +77,21 @@ def resume(
             kept, given = kept_by_entry[point.entry], point.config.chosen().given
             result.points[name] = _keeping(point, {k: kept[k] for k in kept if k not in given})
     return result
+
+
+def _model_conflict(point: GridPoint, task: RunFolder, models: dict[str, Any]) -> str:
+    """Whether the user's code, unchanged, now loads another model. `models` saves loading twice."""
+    config = point.config
+    if not isinstance(config, ExperimentConfig) or "model" not in task.record or point.inputs:
+        return ""
+    from flowdro.jobs.experiment.same_model import has_model, loaded_model
+
+    deciding = [*sorted(inherited_keys(point.job, point.job)), "evaluation.samples"]
+    key = short_hash([point.job, *map(point.identity.get, deciding)])
+    if key not in models:
+        on_cpu = replace(config.trainer, accelerator="cpu")
+        models[key] = loaded_model(point.job, replace(config, trainer=on_cpu))
+    return "" if has_model(task, models[key]) else f"{config.model} loads another model now"
 
 
 def _keeping(point: GridPoint, values: dict[str, Any]) -> GridPoint:

@@ -67,6 +67,23 @@ def test_an_attack_takes_the_weights_that_a_defence_has_saved(cli, write, watche
     assert "done already" in cli(*command).out
 
 
+def test_a_sweep_is_not_done_for_another_model_that_the_same_code_loads(cli, write, tmp_path):
+    (tmp_path / "prod.py").write_text(
+        "import torch\n"
+        "def load():\n"
+        "    torch.manual_seed(int(open('seed').read()))\n"
+        "    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))\n"
+    )
+    settings = {"model": "prod.py:load", "radius": 0.1, "flows": [], "max_samples": 64}
+    settings |= {"evaluation.methods": [], "certificate.seconds": 0}
+    command = ["sweep", "--config", write("s.yaml", jobs=[{"job": "attack", "set": settings}])]
+    (tmp_path / "seed").write_text("0")
+    assert cli(*command).status == 0
+    assert "done already" in cli(*command).out
+    (tmp_path / "seed").write_text("1")
+    assert "loads another model now" in cli(*command).err
+
+
 def test_one_call_is_submitted_and_its_failure_is_named(states, tmp_path):
     def submit(call):
         return submit_call("tune", call, tmp_path / "jobs", ClusterConfig("local"), wait=False)

@@ -39,7 +39,7 @@ class Command:
     common: tuple[str, ...] = ()
 
 
-def _in_commands(name: str, purpose: str, positional: str | None = None) -> Command:
+def _small(name: str, purpose: str, positional: str | None = None) -> Command:
     """The command whose function `name` and whose `NameConfig` are in `commands/name.py`."""
     home = f"commands.{name}:"
     return Command(purpose, f"{home}{name.title()}Config", home + name, positional=positional)
@@ -73,17 +73,15 @@ COMMANDS = {
         preset="digits-radii",
         common=("set", "grid", "cluster", "wait", "dry_run", "seed", "out", "wandb.project"),
     ),
-    "status": _in_commands("status", "show the state of each task of a sweep or search", "run"),
-    "cancel": _in_commands("cancel", "end the jobs of a sweep or search", "run"),
-    "doctor": _in_commands(
-        "doctor", "check that jobs can run: torch and the GPUs, ranks, locks and W&B"
-    ),
-    "dashboard": _in_commands("dashboard", "create a W&B workspace for what the jobs log"),
-    "apply": _in_commands("apply", "move new data with a learned flow or mechanism", "run"),
-    "release": _in_commands("release", "train the private model that a search chose", "run"),
-    "predict": _in_commands("predict", "classify new data with a released model", "release"),
-    "epsilon": _in_commands("epsilon", "compute ε of DP-SGD, or the noise for a given ε"),
-    "report": _in_commands("report", "show a finished run, or compare several", "runs"),
+    "status": _small("status", "show the state of each task of a sweep or search", "run"),
+    "cancel": _small("cancel", "end the jobs of a sweep or search", "run"),
+    "doctor": _small("doctor", "check that jobs can run: torch and the GPUs, ranks, locks and W&B"),
+    "dashboard": _small("dashboard", "create a W&B workspace for what the jobs log"),
+    "apply": _small("apply", "move new data with a learned flow or mechanism", "run"),
+    "release": _small("release", "train the private model that a search chose", "run"),
+    "predict": _small("predict", "classify new data with a released model", "release"),
+    "epsilon": _small("epsilon", "compute ε of DP-SGD, or the noise for a given ε"),
+    "report": _small("report", "show a finished run, or compare several", "runs"),
 }
 
 

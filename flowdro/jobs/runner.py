@@ -56,11 +56,9 @@ def run_job(
                 else:
                     (runner or module.work)(config, run, listener)
             summary = with_notes(summarise(run, footer), notes)
-            verdict = config.verdict(run)
-            if verdict is None:
+            if (verdict := config.verdict(run)) is None:
                 return summary
-            passed, reason = verdict
-            return replace(summary, footer=f"{reason}\n{footer}", status=0 if passed else 3)
+            return replace(summary, footer=f"{verdict[1]}\n{footer}", status=0 if verdict[0] else 3)
 
 
 @contextmanager

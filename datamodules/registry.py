@@ -72,18 +72,19 @@ class FormatRegistry(Registry[Any]):
         """What the user may give of these formats, for a message."""
         suffixes = [suffix for name in names for suffix in self.suffixes[name]]
         files = ", ".join(suffix for suffix in suffixes if suffix != FOLDER)
-        return f"a file ({files})" + " or a folder of images" * (FOLDER in suffixes)
+        return (
+            f"a file ({files}) or a folder of images" if FOLDER in suffixes else f"a file ({files})"
+        )
 
 
 _CSV = [".csv", ".tsv", ".tab", ".txt", ".data", ".dat"]
-_FRAMES = "flowdro.datamodules.formats.dataframes"
 
 FORMATS = FormatRegistry()
 FORMATS.add("npz", "flowdro.datamodules.formats.arrays:Arrays", [".npz"], ARRAYS)
 FORMATS.add("csv", "flowdro.datamodules.formats.delimited:Delimited", _CSV, TEXT_TABLE)
-FORMATS.add("parquet", f"{_FRAMES}:Parquet", [".parquet", ".pq"], TABLE)
-FORMATS.add("excel", f"{_FRAMES}:Excel", [".xlsx", ".xlsm"], TABLE)
-FORMATS.add("arff", f"{_FRAMES}:Arff", [".arff"], TABLE)
+FORMATS.add("parquet", "flowdro.datamodules.formats.parquet:Parquet", [".parquet", ".pq"], TABLE)
+FORMATS.add("excel", "flowdro.datamodules.formats.excel:Excel", [".xlsx", ".xlsm"], TABLE)
+FORMATS.add("arff", "flowdro.datamodules.formats.arff:Arff", [".arff"], TABLE)
 FORMATS.add("images", "flowdro.datamodules.formats.images:ImageFolder", [FOLDER], IMAGES)
 
 BUILT_IN: Registry[Any] = Registry("data set")

@@ -100,7 +100,9 @@ class DataSource:
     The attributes are the config keys of the same names, but for `task`, which says whether labels
     are classes or quantities. By default that follows from their values.
     If `shifted`, a table's columns and labels may be given an origin, as `Column` explains.
-    `rules` are those of a table's columns, as `with_rules` takes them.
+    `rules` are those of a table's columns, as `with_rules` takes them. With `assume_rules` they go
+    over those that its values show, and outliers have no part in its units.
+    `model_reads` names the columns that a model which takes the rows themselves is given.
     If `protected`, all of `data` is training data, and how one sample is read depends on no other.
     """
 
@@ -118,6 +120,8 @@ class DataSource:
     shifted: bool = False
     protected: bool = False
     rules: dict[Any, Any] = field(default_factory=dict)
+    assume_rules: bool = False
+    model_reads: tuple[str, ...] | None = None
 
     @property
     def is_built_in(self) -> bool:

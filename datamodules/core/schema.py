@@ -1,5 +1,6 @@
 """What a sample is: its shape, units, limits and labels. A saved flow carries its schema."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
@@ -21,6 +22,12 @@ class ColumnRule:
     scale: float | None = None
     cost: float | None = None
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """`low` and `high`, with infinity for no limit."""
+        low = -math.inf if self.low is None else self.low
+        return low, math.inf if self.high is None else self.high
+
 
 @dataclass(frozen=True)
 class Column:
@@ -31,6 +38,11 @@ class Column:
 
     Samples hold the column's values less `origin`. That is 0 unless they lie so far from zero,
     as Unix times do, that float32 would blur them. `mean` is in the column's own units.
+
+    Attributes:
+        assumed: What comes from the data and not from the user: keys of its `rule`, or why it is
+            frozen, which is `constant`, `date` or `identifier`.
+        outliers: How many values had no part in `mean` and `std`.
     """
 
     name: str
@@ -40,6 +52,8 @@ class Column:
     frozen: bool = False
     origin: float = 0.0
     rule: ColumnRule = field(default_factory=ColumnRule)
+    assumed: list[str] = field(default_factory=list)
+    outliers: int = 0
 
     @property
     def may_change(self) -> bool:

@@ -126,7 +126,8 @@ def make_problem(
         frozen, tried = frozen_names(model), parts[0]
     else:
         target, test = _estimator_target(model, loss, schema, test, rows, bounds)
-        tried = test
+        # These rows know how the model's own data was read.
+        tried, rows = test, target.inputs.rows
     goal = make_objective(objective, target, *examples(tried, 256, target.device))
     train, val = (test if part is None else part for part in (train, val))
     return Problem(target, goal, schema, train, val, test, InputSpace(schema.shape), frozen, rows)

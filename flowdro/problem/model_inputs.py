@@ -1,8 +1,10 @@
 """What a model that is no torch module is given: its own DataFrame or array."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -10,60 +12,109 @@ from flowdro.base.errors import InputError
 from flowdro.base.text import name_key
 from flowdro.datamodules.core.labels import listed
 from flowdro.datamodules.formats.tables.rows import TableRows
-from flowdro.models.loading.estimators import wants_categories
+from flowdro.problem.model_categories import booster_categories, encoded_categories
 
 
 @dataclass(frozen=True)
 class ModelInputs:
     """Turns samples into what the model takes: rows of a table as a DataFrame, or else an array.
 
+    Each call gives a new copy, which the model may change.
+
     Attributes:
+        rows: The table, which knows the categories that the model was fitted on.
         wanted: The place in the table of each column that the model gets, by the model's name.
         as_array: Whether it was fitted on an array.
         categories: The columns that it needs as pandas' `category`, with all their values.
+        as_category: The places of all columns that it was fitted on as such.
     """
 
     rows: TableRows | None
     wanted: dict[Any, int]
     as_array: bool = False
-    categories: dict[Any, pd.CategoricalDtype] | None = None
+    categories: dict[Any, pd.CategoricalDtype] = field(default_factory=dict)
+    as_category: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, model: Any, rows: TableRows | None) -> "ModelInputs":
         """The columns that the model says it wants; by default, all but the label."""
         if rows is None:
             return cls(None, {})
-        own = {name: at for at, name in enumerate(rows.frame.columns) if at != rows.label}
+        if rows.is_array:
+            return cls(rows, {place: place for place in rows.places}, as_array=True)
         names = getattr(model, "feature_names_in_", None)
-        names = None if names is None or names[0] == "Column_0" else names
-        count = getattr(model, "n_features_in_", len(own))
-        if names is not None:
-            # LightGBM writes the spaces in a name as underscores.
-            places = {name_key(str(name)).replace(" ", "_"): at for name, at in own.items()}
-            wanted = {n: own.get(n, places.get(name_key(n).replace(" ", "_"), -1)) for n in names}
-            if lacking := [name for name, at in wanted.items() if at < 0]:
-                raise InputError(
-                    f"the model wants the columns {listed(lacking)}, which the data lacks beside "
-                    "its label. Give the table that it was fitted on, or its whole pipeline."
-                )
-            own = wanted
-        elif count != len(own):
-            if count != len(rows.places):
-                raise InputError(
-                    f"the model wants {count} columns and names none, and the data has {len(own)} "
-                    "beside its label. Leave out the others with --loader.drop."
-                )
-            own = {rows.frame.columns[at]: at for at in sorted(rows.places)}
-        categories = {}
-        for name, at in own.items() if wants_categories(model) else ():
-            if (cells := rows.frame.iloc[:, at]).dtype.kind == "O" and cells.dtype != "category":
-                categories[name] = pd.CategoricalDtype(rows.every_value(at))
-        return cls(rows, own, names is None and hasattr(model, "n_features_in_"), categories)
+        # LightGBM names the columns of an array so.
+        is_named = names is not None and names[0] != "Column_0"
+        wanted = _by_name(names, rows) if is_named else _by_position(model, rows)
+
+        places, dtypes = list(wanted.values()), rows.given(np.arange(0), rows.samples[:0]).dtypes
+        texts = {place for place, dtype in enumerate(dtypes) if dtype.kind == "O"}
+        coded = {at for at, c in zip(rows.places, rows.columns, strict=True) if c.categories}
+        typed = booster_categories(model, places, texts, coded)
+        rows = replace(rows, known=encoded_categories(model, places) | typed)
+        categories = {
+            name: _category_type(typed[place], rows.every_value(place))
+            for name, place in wanted.items()
+            if place in typed and dtypes.iloc[place] != "category" and place in texts | coded
+        }
+        as_array = not is_named and hasattr(model, "n_features_in_")
+        return cls(rows, wanted, as_array, categories, frozenset(typed))
 
     def __call__(self, x: Tensor) -> Any:
         if self.rows is None:
-            return x.detach().cpu().double().numpy()
-        frame = self.rows.changed(x[:, -1].round().long().cpu().numpy(), x)
-        frame = frame.iloc[:, [*self.wanted.values()]].set_axis([*self.wanted], axis=1)
-        frame = frame.astype(self.categories) if self.categories else frame
-        return frame.to_numpy() if self.as_array and not self.categories else frame
+            return x.detach().cpu().numpy().astype(np.float64)
+        numbers = x[:, -1].round().long().cpu().numpy()
+        if self._coordinates is not None:
+            return self.rows.moved_values(numbers, x).take(self._coordinates, axis=1)
+        frame = self.rows.given(numbers, x).iloc[:, list(self.wanted.values())]
+        frame = frame.set_axis(list(self.wanted), axis=1)
+        if self.categories:
+            return frame.astype(self.categories)
+        return frame.to_numpy(copy=True) if self.as_array else frame.copy()
+
+    @cached_property
+    def _coordinates(self) -> list[int] | None:
+        """If the model takes an array of numeric features alone, the coordinate of each."""
+        if self.rows is None or not self.as_array:
+            return None
+        features = enumerate(zip(self.rows.places, self.rows.columns, strict=True))
+        numeric = {place: at for at, (place, column) in features if column.categories is None}
+        if not numeric.keys() >= set(self.wanted.values()):
+            return None
+        return [numeric[place] for place in self.wanted.values()]
+
+
+def _by_name(names: Any, rows: TableRows) -> dict[Any, int]:
+    def key(name: Any) -> str:
+        # LightGBM writes the spaces in a name as underscores.
+        return name_key(str(name).replace("_", " "))
+
+    own = {name: at for at, name in enumerate(rows.frame.columns) if at != rows.label}
+    alike = {key(name): place for name, place in own.items()}
+    wanted = {name: own.get(name, alike.get(key(name), -1)) for name in names}
+    lacking = [str(name) for name, place in wanted.items() if place < 0]
+    if lacking:
+        raise InputError(
+            f"the model wants the columns {listed(lacking)}, which the data lacks beside its "
+            "label. Give the table that it was fitted on, or its whole pipeline."
+        )
+    return wanted
+
+
+def _by_position(model: Any, rows: TableRows) -> dict[Any, int]:
+    """All columns but the label, or the features alone if that is how many the model wants."""
+    places = [place for place in range(rows.frame.shape[1]) if place != rows.label]
+    count = getattr(model, "n_features_in_", len(places))
+    if count != len(places):
+        if count != len(rows.places):
+            raise InputError(
+                f"the model wants {count} columns and names none, and the data has {len(places)} "
+                "beside its label. Leave out the others with --loader.drop."
+            )
+        places = sorted(rows.places)
+    return {rows.frame.columns[place]: place for place in places}
+
+
+def _category_type(known: list[Any], present: list[Any]) -> pd.CategoricalDtype:
+    """The model's categories under its own codes, and then any others."""
+    return pd.CategoricalDtype(list(dict.fromkeys([*known, *present])))

@@ -50,6 +50,7 @@ def migrate(kind: str, stored: Stored, version: int) -> None:
 # default is what earlier runs did, and so does a changed default, as release 1 left defaults out.
 FORMER_SETTINGS: dict[str, dict[str, Any]] = {
     "attack": {
+        "assume_rules": False,
         "flows": ["flow"],
         "match": "flow",
         "certificate.seconds": 0.0,
@@ -57,6 +58,7 @@ FORMER_SETTINGS: dict[str, dict[str, Any]] = {
         "objective": "risk",
     },
     "defend": {
+        "assume_rules": False,
         "certificate.seconds": 0.0,
         "defences": ["erm", "flow", "wrm", "pgd"],
         "evaluation.methods": ["flow+refine", "pgd-l2", "pgd-linf", "wrm"],

@@ -9,7 +9,6 @@ import torch
 
 from flowdro.datamodules.core import samples
 from flowdro.datamodules.core.options import DataSource, LoaderConfig
-from flowdro.datamodules.formats.tables import file
 from flowdro.datamodules.sources import open_data
 
 
@@ -38,7 +37,6 @@ def little_memory(monkeypatch):
     def shrink():
         monkeypatch.setattr(samples, "MEMORY_LIMIT_BYTES", 0)
         monkeypatch.setattr(samples, "CHUNK_BYTES", 100)
-        monkeypatch.setattr(file, "CHUNK_CELLS", 30)
 
     return shrink
 

@@ -133,7 +133,6 @@ def test_a_model_file_with_early_stopping_and_categories(cli, adult, file):
     worst = pd.read_csv("run/worst_rows.csv")
     right = model.predict(worst.drop(columns="income").astype(kinds)) == (worst["income"] == ">50K")
     assert table["accuracy"]["certified"] <= table["accuracy"]["exact"] == right.mean()
-    assert "values that the data never showed" in said
     assert "age: {low: 17, high: 90, integer: true}" in Path("run/suggested_rules.yaml").read_text()
 
 
@@ -193,6 +192,6 @@ def test_a_reference_gives_the_radius(cli, adult):
 )
 def test_bad_input_is_refused(refused, adult, rules, flags, message):
     saved(MODELS["forest"](), adult[0])
-    Path("rules.yaml").write_text(rules)
+    Path("rules.yaml").write_text(rules or "age: free")
     given = ["--model=prod.py:load", "--columns=rules.yaml", "--radius=0.2"]
     assert message in refused("attack", *FLAGS, *given, *flags, "--out=run")

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowdro.base.errors import InputError, unknown
 from flowdro.base.text import name_key
-from flowdro.datamodules.formats.tables.cells import to_number
+from flowdro.datamodules.formats.tables.text_cells import to_number
 from flowdro.datamodules.registry import FORMATS
 
 CHUNK_CELLS = 250_000
@@ -142,7 +142,10 @@ def open_table(
     path: Path, expected: Collection[str], delimiter: str | None, encoding: str | None
 ) -> TableFile:
     """Open a table by the format that its name stands for. See `TableFormat.open`."""
-    return FORMATS[FORMATS.of(path)]().open(path, expected, delimiter, encoding)
+    table = FORMATS[FORMATS.of(path)]().open(path, expected, delimiter, encoding)
+    cells = table.frame.astype(object).where(table.frame.notna(), "").map(str)
+    records = list(zip(cells.index.tolist(), cells.to_numpy(object).tolist(), strict=True))
+    return TableFile(path, table.names, lambda: records, delimiter=table.delimiter)
 
 
 def _is_remark(cells: list[str]) -> bool:

@@ -10,13 +10,13 @@ from flowdro.base.errors import InputError, unknown
 from flowdro.datamodules.core.labels import Labels
 from flowdro.datamodules.core.ranges import Bounds, Range
 from flowdro.datamodules.core.schema import Column
-from flowdro.datamodules.formats.tables.cells import (
+from flowdro.datamodules.formats.tables.file import Chunk, TableFile
+from flowdro.datamodules.formats.tables.text_cells import (
     NO_NUMBER,
     plain_numbers,
     to_category,
     to_number,
 )
-from flowdro.datamodules.formats.tables.file import Chunk, TableFile
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -1,155 +1,159 @@
-"""Reads a table into splits, in two passes that each hold only a chunk of it."""
+"""Reads a table into splits."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowdro.base.errors import InputError
-from flowdro.datamodules.core.labels import Labels, listed
+from flowdro.base.text import name_key
+from flowdro.datamodules.core.assumed import assume_rules, could_be_times
+from flowdro.datamodules.core.labels import listed
 from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.core.origins import extremes, find_origin, rounding_notes
 from flowdro.datamodules.core.partition import three_ways
-from flowdro.datamodules.core.rules import check_rules
-from flowdro.datamodules.core.samples import StreamedSamples
-from flowdro.datamodules.core.schema import Column, ColumnRule, Schema
+from flowdro.datamodules.core.rules import observed, with_rules
+from flowdro.datamodules.core.samples import Samples, StreamedSamples
+from flowdro.datamodules.core.schema import Column, Schema
 from flowdro.datamodules.core.splits import Splits
-from flowdro.datamodules.core.spool import Spool
-from flowdro.datamodules.formats.tables.cells import MISSING
+from flowdro.datamodules.core.units import with_origins, with_units
 from flowdro.datamodules.formats.tables.columns import (
-    categorical_notes,
     choose_columns,
-    far_counts,
     far_notes,
-    find_table_labels,
-    measure,
+    missing_notes,
+    note,
 )
-from flowdro.datamodules.formats.tables.file import TableFile, open_table
-from flowdro.datamodules.formats.tables.parser import CellParser, filled, from_origin, no_label
-from flowdro.datamodules.formats.tables.survey import TableSurvey
+from flowdro.datamodules.formats.tables.label_column import (
+    find_labels,
+    holds_numbers,
+    label_values,
+    labelled,
+)
+from flowdro.datamodules.formats.tables.rows import TableRows, check_values, samples_of
+from flowdro.datamodules.formats.tables.table import Table, open_table
+
+_GAPS = "stay missing, except that a network gets the training mean"
+_TIMES = "These columns move as numbers; if they are serial dates or Unix times, --freeze them"
 
 
 def read_table(source: DataSource) -> Splits:
-    """Features in file order and own units. Means and spreads come from the training rows alone."""
-    files = _surveyed(source)
-    first = files[0].table
+    """Features in file order and own units. No test row has a part in a mean or a unit."""
+    tables, skipped = _open(source)
+    first = tables[0]
     label = first.names[first.index(source.label or "")]
-    columns, notes = choose_columns(files, label, source)
-    numeric = [column.name for column in columns if column.categories is None]
-    loader, decimals = source.loader, list[str]()
-    for file in files:
-        names = [*numeric, label] if file.profile(label).is_numeric else numeric
-        decimals.append(loader.decimal or file.decimal(names, decimals[0] if decimals else None))
-    labels = find_table_labels(files, decimals, label, source)
-    parsers = (CellParser(f.table, mark, columns) for f, mark in zip(files, decimals, strict=True))
-    raw, lines = zip(*(_spooled(p, label, labels, source, notes) for p in parsers), strict=True)
-    seen = _observed(columns, raw)
-    low, high = extremes(torch.column_stack(raw[0].stored(at)).numpy() for at in raw[0].chunks())
-    *origins, label_origin = map(find_origin, low, high) if source.shifted else [0.0] * len(low)
-    label_origin = 0.0 if labels.classes else label_origin
-    if not source.shifted:
-        notes += rounding_notes([*(column.name for column in columns), label], low, high)
-    columns = [replace(c, origin=origin) for c, origin in zip(columns, origins, strict=True)]
-    gapped = [_shifted(samples, origins, label_origin) for samples in raw]
-    columns, constant_notes = measure(columns, three_ways(gapped, source)[0])
-    parts = three_ways([_filled(samples, columns) for samples in gapped], source)
-    for file, test in zip(files[1:], gapped[1:], strict=True):
-        counts = torch.stack([far_counts(test.read(at), columns) for at in test.chunks()]).sum(0)
-        notes += far_notes(file.table.path, columns, counts, len(test))
+    columns, notes = choose_columns(tables, label, source)
+    if all(column.frozen for column in columns) and not source.rules:
+        raise InputError(
+            f"{first.path} has no numeric column that may move. {' '.join(notes)} "
+            "Check --freeze, --loader.drop and --loader.categorical."
+        )
+    decimals = _decimals(tables, columns, label, source)
+    labels = find_labels(tables, decimals, source)
+    files = [TableRows.of(t, columns, mark) for t, mark in zip(tables, decimals, strict=True)]
+    values = [rows.values for rows in files]
+
+    label_origin = 0.0
+    if labels.classes is None:
+        quantities = first.numbers(first.index(label), decimals[0])
+        low, high = np.array([[quantities.min()], [quantities.max()]], np.float64)
+        label_origin = find_origin(low[0], high[0]) if source.shifted else 0.0
+        notes += [] if source.shifted else rounding_notes([label], low, high)
+    y = [
+        label_values(table, table.index(label), decimal, labels, label_origin)
+        for table, decimal in zip(tables, decimals, strict=True)
+    ]
+
+    if source.shifted or source.model_reads is not None:
+        columns = with_origins(columns, values[0])
+    else:
+        notes += rounding_notes([column.name for column in columns], *extremes(values[:1]))
+    columns = _described(columns, values, y, first, source)
+    for table, own in zip(tables, values, strict=True):
+        check_values(table.path, columns, own, source.bounds)
+        notes += missing_notes(table.path, columns, own, _GAPS)
+    if source.test_data is not None:
+        notes += far_notes(tables[1].path, columns, values[1])
+
     reading = {
         "label": label,
-        "delimiter": loader.separator,
+        "delimiter": source.loader.separator,
         "decimal": decimals[0],
-        "encoding": loader.encoding,
+        "encoding": source.loader.encoding,
+        "order": first.names,
+        "spellings": replace(files[0], columns=columns).spellings(),
     }
     shape = (len(columns),)
     schema = Schema("table", shape, labels.classes, source.bounds, columns, reading, label_origin)
-    on_movement = categorical_notes(columns) + constant_notes
-    notes += constant_notes + labels.notes
-    return Splits(*parts, schema, notes, on_movement, three_ways(lines, source)[2], seen)
+    parts = _split([samples_of(own, columns) for own in values], y, source)
+    lines = _split([torch.tensor(table.frame.index.to_numpy()) for table in tables], y, source)[2]
+    seen = observed(columns, np.concatenate(values))
+    on_movement = _movement_notes(columns) + note(_TIMES, could_be_times(columns, seen))
+    notes += skipped + on_movement + labels.notes
+    return Splits(*parts, schema, notes, on_movement, lines, seen)
 
 
-def _observed(columns: list[Column], raw: Sequence[StreamedSamples]) -> dict[str, ColumnRule]:
-    """The range of each numeric column in all files."""
-    ends, whole = [], np.ones(len(columns), dtype=bool)
-    for rows in (samples.read(at).numpy() for samples in raw for at in samples.chunks()):
-        ends += [np.fmin.reduce(rows), np.fmax.reduce(rows)]
-        whole &= ~(rows % 1 > 0).any(axis=0)
-    found = zip(columns, *extremes([np.stack(ends)]), whole.tolist(), strict=True)
-    return {
-        column.name: ColumnRule(float(low), float(high), integer=integer)
-        for column, low, high, integer in found
-        if column.categories is None
-    }
-
-
-def _surveyed(source: DataSource) -> list[TableSurvey]:
-    loader, label = source.loader, source.label or ""
-    files: list[TableSurvey] = []
+def _open(source: DataSource) -> tuple[list[Table], list[str]]:
+    """The labelled rows of each file, and notes on its other lines."""
+    tables: list[Table] = []
+    notes: list[str] = []
     for path in source.files():
-        expected = files[0].table.names if files else [label]
-        table = open_table(path, expected, loader.separator, loader.encoding)
-        tallied = [table.index(name) for name in (label, *loader.categorical)]
-        blanks = no_label(loader.classes, MISSING)
-        labelled = (chunk.having(tallied[0], blanks) for chunk in table.chunks())
-        files.append(TableSurvey(table, labelled, tallied))
-        if not files[-1].profile(label).counts:
-            raise _no_labels(table, label)
-    return files
-
-
-def _spooled(
-    parser: CellParser, label: str, labels: Labels, source: DataSource, notes: list[str]
-) -> tuple[StreamedSamples, StreamedSamples]:
-    """A file's labelled rows in float64, with NaN where missing, and their lines.
-
-    It adds to `notes` what it skips.
-    """
-    table, place = parser.table, parser.table.index(label)
-    spool, y = Spool(str(table.path)), []
-    missing = np.zeros(len(parser.columns), dtype=np.int64)
-    unlabelled: list[int] = []
-    kept: list[int] = []
-    for whole in table.chunks():
-        chunk = whole.having(place, no_label(labels.classes))
-        unlabelled += sorted(set(whole.lines) - set(chunk.lines))
-        if chunk.rows:
-            x = torch.from_numpy(parser.features(chunk))
-            parser.check_bounds(x, source.bounds)
-            missing += x.isnan().sum(dim=0).numpy()
-            check_rules(parser.columns, x.numpy(), str(table.path))
-            spool.append(x)
-            kept += chunk.lines
-            y.append(parser.labels(chunk, place, labels))
-    if not y:
-        raise _no_labels(table, label)
-    skipped = {"hold no data": sorted(table.remarks), "have no label": unlabelled}
-    for fault, lines in skipped.items():
+        expected = tables[0].names if tables else [source.label or ""]
+        table = open_table(path, expected, source.loader.separator, source.loader.encoding)
+        tables.append(labelled(table, source))
+        notes += table.notes
+        lines = table.frame.index.difference(tables[-1].frame.index).tolist()
         if lines:
-            notes.append(f"These lines of {table.path} {fault} and are skipped: {listed(lines)}.")
-    notes += table.notes + missing_notes(parser, missing, "are replaced by the training mean")
-    every = torch.cat(y)
-    return StreamedSamples(spool.read, every), StreamedSamples(
-        torch.tensor(kept).__getitem__, every
-    )
+            notes.append(f"These lines of {path} have no label and are skipped: {listed(lines)}.")
+    return tables, notes
 
 
-def missing_notes(parser: CellParser, counts: np.ndarray, fate: str) -> list[str]:
-    """A sentence on how many numbers each column lacks, if any does."""
-    table, columns = parser.table, parser.columns
-    lacking = [f"{n:,} in {column.name!r}" for column, n in zip(columns, counts, strict=True) if n]
-    return [f"Missing numbers in {table.path} {fate}: {', '.join(lacking)}."] if lacking else []
+def _decimals(
+    tables: list[Table], columns: list[Column], label: str, source: DataSource
+) -> list[str]:
+    numeric = [column.name for column in columns if column.categories is None]
+    decimals: list[str] = []
+    for table in tables:
+        names = [*numeric, label] if holds_numbers(table, table.index(label)) else numeric
+        usual = decimals[0] if decimals else None
+        decimals.append(source.loader.decimal or table.decimal(names, usual))
+    return decimals
 
 
-def _no_labels(table: TableFile, label: str) -> InputError:
-    return InputError(f"no row of {table.path} has a value for {label!r}. Give labelled rows.")
+def _described(
+    columns: list[Column],
+    values: list[np.ndarray],
+    y: list[Tensor],
+    first: Table,
+    source: DataSource,
+) -> list[Column]:
+    """The columns with their units, the rules that are assumed, and the user's over those."""
+    train, val, _ = _split([torch.arange(len(own)) for own in values], y, source)
+    parts = [train, val] if source.assume_rules else [train]
+    rows = torch.cat([part.stored(torch.arange(len(part)))[0] for part in parts])
+    columns = with_units(columns, values[0][rows.numpy()], robust=source.assume_rules)
+    if source.assume_rules:
+        kept = {first.names[first.index(name)] for name in source.loader.keep}
+        columns = assume_rules(columns, np.concatenate(values), kept, by_name=source.shifted)
+    # A column that is no feature stays as it is anyway.
+    still = {*map(name_key, first.names)} - {name_key(column.name) for column in columns}
+    rules = {
+        name: rule
+        for name, rule in source.rules.items()
+        if rule != "fixed" or name_key(str(name)) not in still
+    }
+    return with_rules(columns, rules)
 
 
-def _shifted(raw: StreamedSamples, origins: list[float], label_origin: float) -> StreamedSamples:
-    y = from_origin(raw.y, label_origin)
-    return StreamedSamples(lambda indices: from_origin(raw.read(indices), origins), y)
+def _split(
+    x: list[Tensor], y: list[Tensor], source: DataSource
+) -> tuple[Samples, Samples, Samples]:
+    files = [StreamedSamples(own.__getitem__, labels) for own, labels in zip(x, y, strict=True)]
+    return three_ways(files, source)
 
 
-def _filled(samples: StreamedSamples, columns: list[Column]) -> StreamedSamples:
-    return StreamedSamples(lambda indices: filled(samples.read(indices), columns), samples.y)
+def _movement_notes(columns: list[Column]) -> list[str]:
+    categorical = [c.name for c in columns if c.categories is not None and not c.may_change]
+    constant = [c.name for c in columns if "constant" in c.assumed]
+    notes = note("These columns are categorical and do not move", categorical)
+    return notes + note("These columns are constant in the training rows and do not move", constant)

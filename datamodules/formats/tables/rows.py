@@ -1,9 +1,7 @@
 """Rows of a table with their own columns, types and gaps, beside the samples that they make."""
 
-import csv
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,13 +12,13 @@ import torch
 from torch import Tensor
 
 from flowdro.base.errors import InputError
-from flowdro.datamodules.core.labels import class_key
+from flowdro.datamodules.core.ranges import Bounds, Range
+from flowdro.datamodules.core.rules import check_rules
 from flowdro.datamodules.core.schema import Column, Schema
-from flowdro.datamodules.formats.tables.cells import to_category
-from flowdro.datamodules.formats.tables.file import Chunk, open_table
-from flowdro.datamodules.formats.tables.frames import cells_of
-from flowdro.datamodules.formats.tables.parser import CellParser, filled, from_origin
-from flowdro.datamodules.formats.tables.survey import TableSurvey
+from flowdro.datamodules.formats.tables.categories import as_fitted, codes_of
+from flowdro.datamodules.formats.tables.cells import LEADING_ZERO, is_word, to_numbers
+from flowdro.datamodules.formats.tables.frames import frame_of, is_numeric
+from flowdro.datamodules.formats.tables.table import Table, open_table
 
 # Beyond this, float32 could not hold a row's number.
 MOST_ROWS = 1 << 24
@@ -28,11 +26,15 @@ MOST_ROWS = 1 << 24
 
 @dataclass(frozen=True)
 class TableRows:
-    """A `frame` as pandas would read it, of which those at `places` are the features `columns`.
+    """A `frame`, of which the columns at `places` are the features `columns`.
 
     Attributes:
         label: The place of the label, if the frame has one.
-        lines: The line of each row in its file.
+        lines: The line of each row in its file, or its position in the user's DataFrame.
+        written: The places that hold a file's text as it is written. See `given`.
+        known: By place, the categories that the model was fitted on.
+        levels: By place, a value for each code of a categorical feature, as other rows have it.
+        is_array: Whether the user gave an array, whose columns have neither names nor rules.
     """
 
     frame: pd.DataFrame
@@ -40,50 +42,83 @@ class TableRows:
     places: list[int]
     label: int | None = None
     lines: Sequence[int] = ()
+    written: frozenset[int] = frozenset()
+    known: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    levels: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    is_array: bool = False
 
     @classmethod
     def read(cls, path: Path, schema: Schema, lines: Sequence[int] | None = None) -> Self:
-        """The rows on these lines, in that order, of a table like the schema's; by default all."""
-        columns, reading = schema.columns or [], schema.reading
-        names = [*(column.name for column in columns), reading["label"]]
-        table = open_table(path, names, reading["delimiter"], reading["encoding"])
-        wanted, found = None if lines is None else set(lines), dict[int, list[str]]()
-        for chunk in table.chunks():
-            pairs = zip(chunk.lines, chunk.rows, strict=True)
-            found |= {line: row for line, row in pairs if wanted is None or line in wanted}
-        lines = [*found] if lines is None else lines
-        if not lines:
-            raise InputError(f"{path} has no rows. Give some.")
-        places, label = [table.index(name) for name in names[:-1]], table.find(names[-1])
-        if table.frame is not None:
-            frame = table.frame.iloc[[line - table.header_line - 1 for line in lines]]
-            return cls(frame.reset_index(drop=True), columns, places, label, lines)
+        """The rows on these lines, in that order, of a table like the schema's; by default all.
 
-        chunk = Chunk(rows=[found[line][: len(table.names)] for line in lines], lines=[*lines])
-        numeric = [column.name for column in columns if column.categories is None]
-        decimal = TableSurvey(table, [chunk]).decimal(numeric, reading["decimal"])
-        csv.writer(text := io.StringIO()).writerows([*map(str.strip, row)] for row in chunk.rows)
-        text.seek(0)
-        texts = {at: str for at, c in zip(places, columns, strict=True) if _is_text(c)}
-        options = {"decimal": decimal, "skip_blank_lines": False, "low_memory": False}
-        frame = pd.read_csv(text, header=None, dtype=texts, **options)
-        for place in map(table.index, numeric):
-            numbers = CellParser(table, decimal, []).numbers(chunk, place)
-            is_whole = frame[place].dtype.kind == "i" and (frame[place] == numbers).all()
-            frame[place] = frame[place] if is_whole else numbers
-        return cls(frame.set_axis(table.names, axis=1), columns, places, label, lines)
+        The columns stand as in the training data, which matters to a model without names.
+        """
+        table, decimal = open_like(path, schema, lines)
+        label = table.find(schema.reading["label"])
+        numeric = {table.index(c.name) for c in schema.columns or () if c.categories is None}
+        named = {table.index(column.name) for column in schema.columns or ()}
+        if any(map(is_word, schema.classes or ())) or "none" in (schema.classes or ()):
+            named.add(label)
+        columns = list(table.columns)
+        for place in table.written - named:
+            if _are_numbers(columns[place], decimal):
+                numeric.add(place)
+        for place in numeric:
+            columns[place] = table.numbers(place, decimal)
+        order = _training_order(table, schema)
+        frame = frame_of([columns[place] for place in order], table.frame.columns[order])
+        written = frozenset(
+            at for at, place in enumerate(order) if place in table.written - numeric
+        )
+        return cls.like(Table(path, frame, written), schema, decimal)
+
+    @classmethod
+    def like(cls, table: Table, schema: Schema, decimal: str) -> Self:
+        """The rows of a table whose features and label are those of the schema."""
+        rows = cls.of(table, schema.columns or [], decimal)
+        spellings = schema.reading.get("spellings", {})
+        levels = {table.index(name): spellings[name] for name in spellings}
+        return replace(rows, label=table.find(schema.reading["label"]), levels=levels)
+
+    @classmethod
+    def of(cls, table: Table, columns: list[Column], decimal: str) -> Self:
+        """The rows of a table, with its numeric features read as numbers."""
+        places, cells = [table.index(column.name) for column in columns], list(table.columns)
+        numeric = {at for at, c in zip(places, columns, strict=True) if c.categories is None}
+        for place in sorted(numeric):
+            cells[place] = table.numbers(place, decimal)
+        frame = frame_of(cells, table.frame.columns).reset_index(drop=True)
+        return cls(
+            frame, columns, places, None, table.frame.index.tolist(), table.written - numeric
+        )
+
+    def take(self, indices: Any) -> Self:
+        """The rows at these positions, in that order."""
+        indices = np.asarray(indices, np.int64)
+        frame = self.frame.take(indices).reset_index(drop=True)
+        lines = np.asarray(self.lines)[indices].tolist()
+        return replace(self, frame=frame, lines=lines, levels=self.all_levels())
+
+    def all_levels(self) -> dict[int, list[Any]]:
+        """The `levels` for other rows, with the values that these show."""
+        return {at: cells.iloc[len(self.frame) :].tolist() for at, cells in self._choices.items()}
 
     @cached_property
     def values(self) -> np.ndarray:
         """Numbers in their own units, with NaN for a gap; and codes, with −1 for a new category."""
-        pairs = zip(self.columns, self.places, strict=True)
-        return np.stack([_values(c, self.frame.iloc[:, place]) for c, place in pairs], axis=1)
+        values = np.empty((len(self.frame), len(self.columns)), order="F")
+        for at, (column, place) in enumerate(zip(self.columns, self.places, strict=True)):
+            cells = self._cells[place]
+            if column.categories is None:
+                values[:, at] = cells.to_numpy(np.float64, na_value=np.nan)
+            else:
+                values[:, at] = codes_of(cells, place in self.written, column.categories)
+        return np.ascontiguousarray(values)
 
     @cached_property
     def samples(self) -> Tensor:
         """The rows as the table's reader gives them."""
-        origins = [column.origin for column in self.columns]
-        return filled(from_origin(torch.from_numpy(self.values), origins), self.columns)
+        return samples_of(self.values, self.columns)
 
     def numbered(self) -> Tensor:
         """`samples`, each followed by its row's number."""
@@ -91,70 +126,168 @@ class TableRows:
             raise InputError(f"there are over {MOST_ROWS:,} rows. Set --evaluation.samples.")
         return torch.column_stack([self.samples, torch.arange(len(self.frame))])
 
-    def changed(self, rows: np.ndarray, moved: Tensor) -> pd.DataFrame:
-        """Those rows, as their samples have been `moved`. A missing number stays missing."""
-        frame = self.frame.take(rows).reset_index(drop=True)
-        after = moved[:, : len(self.columns)].detach().cpu().numpy()
+    def moved_values(self, rows: np.ndarray, moved: Tensor) -> np.ndarray:
+        """The `values` of those rows, as their samples have been `moved`. A gap stays a gap."""
+        origin, low, high, integer = self._limits
+        before = self.values[rows]
+        after = moved[:, : len(self.columns)].detach().cpu().double().numpy()
         # Adding the change keeps the digits that float32 cannot hold.
-        changes = after.astype(np.float64) - self.samples.numpy()[rows]
-        for at in np.flatnonzero(changes.any(axis=0)).tolist():
-            column, place = self.columns[at], self.places[at]
-            if column.categories is None:
-                new: Any = self._numbers(column, self.values[rows, at], changes[:, at], place)
-            else:
-                spellings, codes = self._spellings[at], after[:, at].astype(int)
-                new = spellings.take(np.where(changes[:, at], len(self.frame) + codes, rows)).array
-            frame.isetitem(place, new)
-        return frame
+        change = after - self.samples.numpy()[rows]
+        values = before + np.where(integer > 0, change.round(), change)
+        # But zero must be met exactly, since a sparse matrix takes it for a gap.
+        values[(after + origin == 0) & ~np.isnan(before)] = 0
+        return np.where(change == 0, before, values.clip(low, high))
+
+    def changed(self, rows: np.ndarray, moved: Tensor) -> pd.DataFrame:
+        """A copy of those rows of `frame`, with only the moved cells changed."""
+        return self._changed(self._choices, rows, moved)
+
+    def given(self, rows: np.ndarray, moved: Tensor) -> pd.DataFrame:
+        """`changed` as a model gets it, with `written` text read as the model's own data was."""
+        return self._changed(self._fitted, rows, moved)
 
     def every_value(self, place: int) -> list[Any]:
-        """The sorted values of a column of text, with those that it may be changed to."""
-        at = self.places.index(place) if place in self.places else -1
-        return sorted(self._spellings.get(at, self.frame.iloc[:, place]).dropna().unique())
+        """The sorted values that `given` may hold in a column of text."""
+        cells = self._fitted.get(place, self._cells[place])
+        return pd.Categorical(cells).categories.tolist()
 
-    def _numbers(self, column: Column, values: np.ndarray, change: np.ndarray, place: int) -> Any:
-        rule, dtype = column.rule, self.frame.dtypes.iloc[place]
-        moved = values + (change.round() if rule.integer else change)
-        if (rule.low, rule.high) != (None, None):
-            moved = np.where(change == 0, values, moved.clip(rule.low, rule.high))
-        if dtype.kind in "iu" and (moved == moved.round()).all():
-            return (
-                pd.array(moved.astype(np.int64), "Int64")
-                if dtype.name[0] in "IU"
-                else moved.astype(np.int64)
-            )
-        return moved.astype(np.float32) if dtype == np.float32 else moved
+    def spellings(self) -> dict[str, list[str]]:
+        """How each category that may change is written, for the `levels` of other rows."""
+        levels = self.all_levels()
+        return {
+            column.name: levels[place]
+            for column, place in zip(self.columns, self.places, strict=True)
+            if column.rule.cost is not None and place in self.written
+        }
+
+    def _changed(
+        self, texts: dict[int, pd.Series], rows: np.ndarray, moved: Tensor
+    ) -> pd.DataFrame:
+        index = pd.RangeIndex(len(rows))
+        cells = [
+            texts.get(at, own).take(rows).set_axis(index) for at, own in enumerate(self._cells)
+        ]
+        values, before = self.moved_values(rows, moved), self.values[rows]
+        differs = (values != before) & ~np.isnan(before)
+        for at in np.flatnonzero(differs.any(axis=0)).tolist():
+            place = self.places[at]
+            if self.columns[at].categories is None:
+                cells[place] = _numbers_like(cells[place], values[:, at], before[:, at])
+            else:
+                codes = len(self.frame) + values[:, at].round().astype(int)
+                chosen = np.where(differs[:, at], codes, rows)
+                cells[place] = texts[place].take(chosen).set_axis(index)
+        return frame_of(cells, self.frame.columns)
 
     @cached_property
-    def _spellings(self) -> dict[int, pd.Series]:
-        """Each categorical column's values, and after them one value for each code."""
-        found = {}
+    def _cells(self) -> list[pd.Series]:
+        return [cells for _, cells in self.frame.items()]
+
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        """Each feature's origin, least and greatest value, and whether it is whole."""
+        return np.array([[c.origin, *c.rule.ends, c.rule.integer] for c in self.columns]).T
+
+    @cached_property
+    def _choices(self) -> dict[int, pd.Series]:
+        """By place, each categorical feature's cells, and after them one value for each code."""
+        choices = {}
         for at, (column, place) in enumerate(zip(self.columns, self.places, strict=True)):
             if column.categories is not None:
-                own = self.frame.iloc[:, place]
-                shown = dict(zip(self.values[:, at], own, strict=True))
-                parse = str if _is_text(column) or own.dtype.kind not in "iuf" else float
-                names = [
-                    shown.get(code, (name and parse(name)) or None)
-                    for code, name in enumerate(column.categories)
+                cells = self._cells[place]
+                shown = dict(zip(self.values[::-1, at].tolist(), cells.tolist()[::-1], strict=True))
+                names = self.levels.get(place) or [
+                    name if place in self.written else _value_named(name, cells)
+                    for name in column.categories
                 ]
-                is_kept = own.dtype.kind == "O" or None not in names
-                found[at] = pd.Series([*own, *names], dtype=own.dtype if is_kept else None)
-        return found
+                choices[place] = _followed_by(
+                    cells, [shown.get(*pair) for pair in enumerate(names)]
+                )
+        return choices
+
+    @cached_property
+    def _fitted(self) -> dict[int, pd.Series]:
+        """`_choices` and all other text, as the model gets them."""
+        fitted = dict(self._choices)
+        for place in self.written:
+            cells = fitted.get(place, self._cells[place])
+            fitted[place] = as_fitted(cells, self.known.get(place, ()))
+        return fitted
 
 
-def _is_text(column: Column) -> bool:
-    """Whether pandas, reading the whole file, would keep the column as text."""
-    names = [name.casefold() for name in column.categories or () if name]
-    is_boolean = {*names} <= {"true", "false"}
-    return not is_boolean and bool(pd.to_numeric(pd.Series(names), errors="coerce").isna().any())
+def samples_of(values: np.ndarray, columns: list[Column]) -> Tensor:
+    """Rows as float32, less their origins, with each missing number at its column's mean."""
+    filled = np.where(np.isnan(values), [column.mean for column in columns], values)
+    return torch.from_numpy(filled - [column.origin for column in columns]).float()
 
 
-def _values(column: Column, cells: pd.Series) -> np.ndarray:
-    if column.categories is None:
-        return pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    index = {class_key(name): code for code, name in reversed([*enumerate(column.categories)])}
-    exact = {name: code for code, name in enumerate(column.categories)}
-    names = map(to_category, cells_of(pd.Series(distinct)))
-    return np.array([exact.get(n, index.get(class_key(n), -1)) for n in names], float)[codes]
+def check_values(
+    path: Path, columns: list[Column], values: np.ndarray, bounds: Bounds | None
+) -> None:
+    """Refuse rows that are out of bounds, or break a rule, before any attack."""
+    moving = values[:, [not column.frozen for column in columns]]
+    Range.of(torch.from_numpy(moving[~np.isnan(moving)])).check(bounds, str(path))
+    check_rules(columns, values, str(path))
+
+
+def open_like(path: Path, schema: Schema, lines: Sequence[int] | None = None) -> tuple[Table, str]:
+    """A table, or some of its lines, opened as the schema's was; and its decimal mark."""
+    columns, reading, label = schema.columns or [], schema.reading, schema.reading["label"]
+    expected = [*(column.name for column in columns), label]
+    table = open_table(path, expected, reading["delimiter"], reading["encoding"])
+    if table.frame.empty:
+        raise InputError(f"{path} is empty. Give data with at least one row.")
+    numeric = [column.name for column in columns if column.categories is None]
+    if schema.classes is None and table.find(label) is not None:
+        numeric.append(label)
+    decimal = table.decimal(numeric, reading["decimal"])
+    return table if lines is None else table.on_lines(lines), decimal
+
+
+def _training_order(table: Table, schema: Schema) -> list[int]:
+    """The places of the columns that the training data had, in its order, and then the others."""
+    names = schema.reading.get("order", [])
+    if len(set(names)) < len(names):
+        names = []
+    places = [place for place in map(table.find, names) if place is not None]
+    return list(dict.fromkeys([*places, *range(len(table.names))]))
+
+
+def _are_numbers(cells: pd.Series, decimal: str) -> bool:
+    """Whether nothing is lost if the text of a column that is no feature becomes numbers."""
+    values = to_numbers(cells, decimal)
+    return not (np.abs(values) > 2**53).any() and not any(map(LEADING_ZERO.fullmatch, cells))
+
+
+def _numbers_like(cells: pd.Series, values: np.ndarray, before: np.ndarray) -> pd.Series:
+    """The new `values` of a column, in the type of its `cells` if that can hold them."""
+    change = np.nan_to_num(values - before)
+    if cells.dtype.kind == "f":
+        return pd.Series(values).astype(cells.dtype)
+    if (change % 1).any() or np.nanmax(np.abs(values)) >= 2**63:
+        return pd.Series(values)
+    wide = cells.astype("Int64" if cells.isna().any() else "int64") + change.astype(np.int64)
+    limits = np.iinfo(f"{cells.dtype.kind}{cells.dtype.itemsize}")
+    fits = limits.min <= np.nanmin(values) and np.nanmax(values) <= limits.max
+    return wide.astype(cells.dtype) if fits else wide
+
+
+def _value_named(name: str, cells: pd.Series) -> Any:
+    """A category that none of the `cells` shows, in their type."""
+    if not name:
+        return None
+    typed = cells.cat.categories.to_series() if cells.dtype == "category" else cells
+    if typed.dtype.kind == "b" or pd.api.types.infer_dtype(typed) == "boolean":
+        return name == "True"
+    return pd.to_numeric(name, errors="coerce") if is_numeric(typed) else name
+
+
+def _followed_by(cells: pd.Series, values: list[Any]) -> pd.Series:
+    """The cells and then the values, in the cells' type if that can hold them."""
+    further, dtype = pd.Series(values, dtype=object), cells.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        new = [value for value in further.dropna().unique() if value not in dtype.categories]
+        cells = cells.cat.add_categories(new) if new else cells
+    elif further.isna().any() and isinstance(dtype, np.dtype) and dtype.kind in "iub":
+        cells = cells.astype(object if dtype.kind == "b" else float)
+    return pd.concat([cells, further.astype(cells.dtype)], ignore_index=True)

@@ -10,8 +10,8 @@ import numpy as np
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.labels import FEW_VALUES
 from flowdro.datamodules.core.limits import MAX_CATEGORIES, check_size
-from flowdro.datamodules.formats.tables.cells import WITH_UNIT, plain_numbers, to_number
 from flowdro.datamodules.formats.tables.file import Chunk, TableFile
+from flowdro.datamodules.formats.tables.text_cells import WITH_UNIT, plain_numbers, to_number
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|index|idx|row)|.*[a-z](Id|ID)")
 _CODE = re.compile(r"[^\W\d_].*\d")

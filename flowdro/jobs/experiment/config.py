@@ -32,6 +32,8 @@ class ExperimentConfig(JobConfig):
         bounds: The least and greatest value of any coordinate. Images default to [0, 1].
         freeze: Columns of a table that must not move.
         columns: A YAML file of rules for a table's columns, such as their ranges and directions.
+        assume_rules: Keep a table's moved rows possible, as far as its values show how: whole
+            numbers stay whole, for example. Outliers then have no part in the units either.
         model: auto, mlp, lenet, convnet or vgg16, which are trained and cached; or your own
             factory or class, as file.py:name or package.module:name. `attack` also takes any model
             that predicts, in the same way, or a file of XGBoost, LightGBM, CatBoost or ONNX.
@@ -56,6 +58,7 @@ class ExperimentConfig(JobConfig):
     bounds: tuple[float, float] | None = None
     freeze: list[str] = field(default_factory=list)
     columns: str | None = None
+    assume_rules: bool = True
     model: str = "auto"
     mean: list[float] | None = None
     std: list[float] | None = None
@@ -75,7 +78,8 @@ class ExperimentConfig(JobConfig):
             freeze=tuple(self.freeze),
             task=TASK_OF_LOSS.get(self.loss or ""),
             normalized=self.normalized,
-            rules=read_yaml(Path(self.columns).expanduser()) if self.columns else {},
+            rules=_read_rules(Path(self.columns).expanduser()) if self.columns else {},
+            assume_rules=self.assume_rules,
             # The user's model and loss get each column in its own units.
             shifted=not is_own,
         )
@@ -132,7 +136,10 @@ class ExperimentConfig(JobConfig):
             return {"data": source.data} | (draw if source.max_samples else {})
         facts = asdict(replace(source, data="", test_data=None, data_dir=None, freeze=()))
         # What `shifted` changes is in the recipe of each network.
-        del facts["shifted"], facts["protected"], facts["rules"]
+        del facts["shifted"], facts["protected"], facts["rules"], facts["model_reads"]
+        # It changes only a table's units, and the caches of earlier releases lack it.
+        if not (source.assume_rules and source.contents.is_table):
+            del facts["assume_rules"]
         name = source.data.rpartition(":")[2] if is_spec(source.data) else None
         return facts | {"data": [digest(path) for path in source.files()], "name": name}
 
@@ -168,6 +175,13 @@ class ExperimentConfig(JobConfig):
             check_positive(std=value)
         if (weights := self.files().get("weights")) and not weights.is_file():
             raise InputError(f"there is no file {weights}. Paths start from {Path.cwd()}.")
+
+
+def _read_rules(path: Path) -> dict[Any, Any]:
+    rules = read_yaml(path)
+    if not rules:
+        raise InputError(f"{path} holds no rule. Write one such as 'age: fixed', or leave it out.")
+    return rules
 
 
 def _check_model_file(path: Path) -> None:

@@ -17,6 +17,7 @@ from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.core.splits import Splits
 from flowdro.datamodules.sources import open_data
 from flowdro.jobs.experiment.config import ExperimentConfig
+from flowdro.jobs.experiment.model_table import as_model_reads
 from flowdro.models.lipschitz import plain_network
 from flowdro.models.loading.estimators import adapted, load_any_model, load_model_file
 from flowdro.models.loading.user import load_trained_model
@@ -50,9 +51,11 @@ def own_model(config: ExperimentConfig, any_kind: bool) -> Any:
 
 
 def data_for(config: ExperimentConfig, model: Any) -> Splits:
-    """The data, with the labels as the user's `model` means them."""
+    """The data, with the labels and a table's columns as the user's `model` means them."""
     splits = open_data(config.source)
     source = _as_model_means(config, model, splits)
+    if model is not None and not isinstance(model, nn.Module):
+        source = as_model_reads(source, model, splits)
     return splits if source == config.source else open_data(source)
 
 

@@ -28,6 +28,7 @@ class PrivatizeConfig(ExperimentConfig):
 
     ALTERNATIVES: ClassVar = (("flow.steps", "flow.epochs"),)
 
+    assume_rules: bool = False
     radius: list[float] | None = None
     mechanisms: list[str] = field(default_factory=MECHANISMS.defaults)
     objective: Literal["risk", "error"] = "risk"
@@ -49,9 +50,9 @@ class PrivatizeConfig(ExperimentConfig):
     def check(self) -> None:
         """Refuse whatever can be found wrong without reading data or importing torch."""
         super().check()
-        if self.columns is not None:
+        if self.columns is not None or self.assume_rules:
             raise InputError(
-                "noise cannot keep to the rules of --columns. Use --freeze or --bounds."
+                "noise cannot keep to --columns or --assume_rules. Use --freeze or --bounds."
             )
         for group in (self.flow, self.encoder, self.minmax, self.panel):
             group.check()

@@ -114,8 +114,3 @@ class BoostedTrees:
 
 def library_of(model: object) -> str:
     return type(model).__module__.partition(".")[0]
-
-
-def wants_categories(model: object) -> bool:
-    """Whether it takes text only as pandas' `category` type."""
-    return isinstance(model, BoostedTrees) or library_of(model) in ("xgboost", "lightgbm")

@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowdro.datamodules.formats.tables.cells import from_number, plain_numbers, to_number
+from flowdro.datamodules.formats.tables.cells import from_number, to_number, to_numbers
 
 quick = settings(derandomize=True, database=None, deadline=None)
 
@@ -12,13 +13,13 @@ quick = settings(derandomize=True, database=None, deadline=None)
     ("cell", "with_point", "with_comma"),
     [
         ("1,234", 1234, 1.234),
-        ("0,125", None, 0.125),
-        ("1.234,5", None, 1234.5),
-        ("1'234.5", 1234.5, None),
+        ("0,125", np.inf, 0.125),
+        ("1.234,5", np.inf, 1234.5),
+        ("1'234.5", 1234.5, np.inf),
         ("1\u202f234", 1234, 1234),
-        ("−.5E1", -5, None),
-        ("1_000", None, None),
-        ("1,2,3", None, None),
+        ("−.5E1", -5, np.inf),
+        ("1_000", np.inf, np.inf),
+        ("1,2,3", np.inf, np.inf),
     ],
 )
 def test_numbers_under_each_decimal_mark(cell, with_point, with_comma):
@@ -28,8 +29,7 @@ def test_numbers_under_each_decimal_mark(cell, with_point, with_comma):
 @quick
 @given(st.text("0123.,-+e_", max_size=6), st.sampled_from(".,"))
 def test_fast_reading_agrees_with_careful_reading(cell, decimal):
-    if (fast := plain_numbers([cell], decimal)) is not None:
-        np.testing.assert_equal(fast[0], to_number(cell, decimal))
+    np.testing.assert_equal(to_numbers(pd.Series([cell]), decimal)[0], to_number(cell, decimal))
 
 
 @quick

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from harness import hardware, kept, parser_for, verdict
+from harness import hardware, harm, kept, parser_for, verdict
 from settings import SETTINGS, Prepared, Setting
 from untrained import best_variant, untrained
 
@@ -25,8 +25,8 @@ from flowdro.attacks.pgd import run_pgd
 from flowdro.attacks.result import AttackResult
 from flowdro.flows.guided import GuidedFlow
 from flowdro.jobs.defend.report import paired_difference
+from flowdro.problem.allocation import nearest_within
 from flowdro.problem.matching import match_distance
-from flowdro.problem.worst_error import bought_mistakes
 from flowdro.training.guided_flow import fit_guided_flow
 from flowdro.training.runner import FitRunner
 
@@ -35,10 +35,10 @@ PGDS = ["pgd-l2", "pgd-linf"]
 
 def radius_that_leaves(evaluator: AttackEvaluator, accuracy: float, guess: float) -> float:
     """The radius at which PGD-ℓ2 leaves that accuracy, to two digits."""
-    clean = evaluator.clean().harm("error")
+    clean = harm(evaluator.clean(), "error")
 
     def gain(radius: float) -> float:
-        return run_pgd(evaluator, radius).harm("error") - clean
+        return harm(run_pgd(evaluator, radius), "error") - clean
 
     wanted = 1 - accuracy - clean
     return float(f"{match_distance(gain, wanted, guess, tolerance=0.06, attempts=3):.2g}")
@@ -66,7 +66,9 @@ def measure(
     results, longest = compare(evaluator, {}, radius, folder, methods=methods).results, 0.0
     for seed in range(seeds):
         flow, seconds = guided(prepared, seed, home := folder / str(seed))
-        found = compare(evaluator, {"guided-flow": flow}, radius, home, methods=[])
+        found = compare(
+            evaluator, {"guided-flow": flow}, radius, home, methods=[], flows_set_distance=True
+        )
         results[f"guided-flow {seed}"], longest = (
             found.results["guided-flow"],
             max(longest, seconds),
@@ -79,7 +81,8 @@ def measure(
     elif not (path := folder / "untrained.safetensors").exists():
         gradients, few = prepared.config.guided.gradients, max(len(evaluator.samples) // 3, 4)
         every = untrained(prepared, evaluator, gradients, best_variant(prepared, gradients, few))
-        every.where(bought_mistakes(every.mistake_costs(), radius), results["clean"]).save(path)
+        is_moved = nearest_within(every.adversarial_costs(), radius)
+        AttackResult.chosen([results["clean"], every], is_moved.long()).save(path)
     if evaluator.objective.name == "error":
         results["untrained"] = AttackResult.load(folder / "untrained.safetensors")
     return results, flow, longest
@@ -102,13 +105,13 @@ def judge(setting: Setting, results: dict[str, dict[str, AttackResult]]) -> None
     for (objective, found), least in zip(results.items(), setting.shares, strict=True):
         flows = [result for name, result in found.items() if name.startswith("guided-flow")]
         table = pd.DataFrame({name: result.summary() for name, result in found.items()}).T
-        gain = pd.Series({name: result.harm(objective) for name, result in found.items()})
+        gain = pd.Series({name: harm(result, objective) for name, result in found.items()})
         gain -= gain["clean"]
         table["share"] = gain / gain.get("refine", float("nan"))
         shown = table[["w2", "risk", "risk_se", "accuracy", "accuracy_se", "gradients", "share"]]
         print(f"\n{objective}\n{shown.round(4).to_string()}")
         weakest, pgd = (
-            pick(each.harm(objective) for each in group)
+            pick(harm(each, objective) for each in group)
             for pick, group in ((min, flows), (max, pgds))
         )
         verdict(f"{objective}: the weakest seed's lead over both PGDs", weakest - pgd, least=1e-9)
@@ -118,8 +121,8 @@ def judge(setting: Setting, results: dict[str, dict[str, AttackResult]]) -> None
             f"{objective}: mean share", table["share"].filter(like="guided").mean(), least=least
         )
         if objective == "error":
-            ours = sum(each.mistaken.double() for each in flows) / len(flows)
-            lead, error = paired_difference(ours, found["untrained"].mistaken)
+            ours = sum(each.wrong.double() for each in flows) / len(flows)
+            lead, error = paired_difference(ours, found["untrained"].wrong)
             claim = f"error: points over the untrained attack (± {100 * error:.2f})"
             verdict(claim, 100 * lead, least=3 if setting.preset == "mnist" else 200 * error)
 

@@ -86,8 +86,8 @@ class Bench:
         config = EvaluationConfig(steps=steps)
         evaluator = AttackEvaluator(target, Error(target.loss, 1.0), samples, config)
         some = replace(evaluator, samples=drawn(samples, self.samples))
-        wrong = Refinement().run(some, self.radius).mistaken
-        clean, error = 1 - evaluator.clean().harm("error"), wrong.double().mean().item()
+        wrong = Refinement().run(some, self.radius).wrong
+        clean, error = evaluator.clean().summary()["accuracy"], wrong.double().mean().item()
         return {"clean": clean, "error": error, "wrong": wrong.tolist()}
 
 

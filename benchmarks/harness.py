@@ -11,9 +11,11 @@ from typing import Any
 import pandas as pd
 import torch
 
+from flowdro.attacks.result import AttackResult
 from flowdro.base.files import write_text
 from flowdro.base.places import data_dir
 from flowdro.jobs.attack.config import AttackConfig
+from flowdro.problem.allocation import nearest_within
 from flowdro.settings.parsing import build_config, read_config
 
 pd.set_option("display.width", 200, "display.max_columns", 20)
@@ -84,3 +86,14 @@ def verdict(
     met = (least is None or value >= least) and (most is None or value <= most)
     target = f"at least {least:g}" if least is not None else f"at most {most:g}"
     print(f"{'met   ' if met else 'MISSED'} {claim}: {value:.4g} ({target})", flush=True)
+
+
+def harm(result: AttackResult, objective: str) -> float:
+    """The mean that the objective maximises."""
+    row = result.summary()
+    return 1 - row["accuracy"] if objective == "error" else row["risk"]
+
+
+def error_within(adversarial_costs: torch.Tensor, radius: float) -> float:
+    """The share of the samples that the radius can move to their adversarial examples."""
+    return nearest_within(adversarial_costs, radius).double().mean().item()

@@ -17,7 +17,7 @@ import foolbox
 import pandas as pd
 import torch
 from attacks import guided
-from harness import hardware, parser_for, verdict
+from harness import error_within, hardware, harm, parser_for, verdict
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from settings import SETTINGS, Prepared
@@ -27,7 +27,6 @@ from untrained import best_variant, untrained
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.pgd import run_pgd
 from flowdro.attacks.refine import Refinement
-from flowdro.problem.worst_error import worst_error
 from flowdro.reporting.style import line_styles, new_figure, render
 
 PEERS = {"DDN": foolbox.attacks.DDNAttack, "FMN": foolbox.attacks.L2FMNAttack}
@@ -48,8 +47,8 @@ def peer_costs(evaluator: AttackEvaluator, name: str, steps: int, **options: flo
     def move(rows: slice, x: Tensor, y: Tensor) -> Tensor:
         return PEERS[name](steps=steps, **options).run(model, x, y).detach()
 
-    found = evaluator.measure(move).mistake_costs()
-    return found.minimum(evaluator.clean().mistake_costs())
+    found = evaluator.measure(move).adversarial_costs()
+    return found.minimum(evaluator.clean().adversarial_costs())
 
 
 def strength(weights: Sequence[Path], samples: int, quick: bool) -> None:
@@ -60,13 +59,13 @@ def strength(weights: Sequence[Path], samples: int, quick: bool) -> None:
             Prepared.of(setting.config(quick, weights=path or "null")).aimed_at("error").evaluator
         )
         started = time.process_time()
-        ours = Refinement().run(evaluator, 1.0).mistake_costs()
+        ours = Refinement().run(evaluator, 1.0).adversarial_costs()
         between = time.process_time()
         theirs = torch.minimum(
             *(peer_costs(evaluator, name, 2 if quick else 1000) for name in PEERS)
         )
         costs = {"refine": ours, "DDN and FMN": theirs, "all": ours.minimum(theirs)}
-        row = {name: 100 - 100 * worst_error(each, 1.0)[0] for name, each in costs.items()}
+        row = {name: 100 - 100 * error_within(each, 1.0) for name, each in costs.items()}
         share = (between - started) / (time.process_time() - between)
         rows[path.stem if path else "plain"] = row | {"time": share}
     table = pd.DataFrame(rows).T
@@ -87,20 +86,20 @@ def by_gradients(samples: int, quick: bool) -> pd.DataFrame:
             variant = best_variant(prepared, count, len(held_out.samples))
             tuned = {
                 name: max(
-                    options, key=lambda o: worst_error(peer_costs(held_out, name, count, **o), 1)[0]
+                    options, key=lambda o: error_within(peer_costs(held_out, name, count, **o), 1)
                 )
                 for name, options in SHORT_RUNS.items()
             }
         with tempfile.TemporaryDirectory() as folder:
             flow, _ = guided(prepared, 0, Path(folder), gradients=count, steps=steps)
         costs = {
-            "guided flow": evaluator.measure(lambda rows, x, y: flow(x, y)).mistake_costs(),  # noqa: B023
-            "untrained": untrained(prepared, evaluator, count, variant).mistake_costs(),
+            "guided flow": evaluator.measure(lambda rows, x, y: flow(x, y)).adversarial_costs(),  # noqa: B023
+            "untrained": untrained(prepared, evaluator, count, variant).adversarial_costs(),
             **{name: peer_costs(evaluator, name, count, **tuned[name]) for name in PEERS},
         }
         pgd = run_pgd(replace(evaluator, config=replace(evaluator.config, steps=count)), 1.0)
-        rows[count] = {name: 1 - worst_error(each, 1.0)[0] for name, each in costs.items()}
-        rows[count]["PGD-ℓ2"] = 1 - pgd.harm("error")
+        rows[count] = {name: 1 - error_within(each, 1.0) for name, each in costs.items()}
+        rows[count]["PGD-ℓ2"] = 1 - harm(pgd, "error")
     return pd.DataFrame(rows).T
 
 

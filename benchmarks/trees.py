@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from harness import hardware, parser_for, read_adult, verdict
+from harness import error_within, hardware, parser_for, read_adult, verdict
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -22,11 +22,11 @@ from torch import Tensor
 from xgboost import XGBClassifier
 
 import flowdro
-from flowdro.api.targets import attack_target
+from flowdro.api.given import given_problem
+from flowdro.assessment.aim import aim
 from flowdro.attacks.black_box import BlackBox
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.bounds.certification import certify_samples
-from flowdro.problem.worst_error import worst_error
 
 RADII = (0.05, 0.1, 0.2, 0.3)
 
@@ -84,7 +84,7 @@ def peer_costs(evaluator: AttackEvaluator, name: str) -> Tensor:
         )[0]
 
     found = evaluator.measure(lambda rows, x, y: torch.stack([*map(attacked, x, y)]))
-    return found.mistake_costs().minimum(evaluator.clean().mistake_costs())
+    return found.adversarial_costs().minimum(evaluator.clean().adversarial_costs())
 
 
 def main(quick: bool, seed: int) -> None:
@@ -111,22 +111,22 @@ def main(quick: bool, seed: int) -> None:
         return rows.drop(columns="income"), (rows["income"] == ">50K").astype(int)
 
     def evaluator_on(count: int) -> AttackEvaluator:
-        target = attack_target(model, data(count), None, "error", None, rules, torch.device("cpu"))
-        return AttackEvaluator(*target[:3])
+        problem, _ = aim(given_problem(model, data(count), torch.device("cpu"), columns=rules))
+        return AttackEvaluator(problem.target, problem.objective, problem.test)
 
     def accuracies(costs: Tensor) -> list[float]:
-        return [100 - 100 * worst_error(costs, radius)[0] for radius in RADII]
+        return [100 - 100 * error_within(costs, radius) for radius in RADII]
 
     print(hardware(torch.device("cpu")))
     evaluator = evaluator_on(300)
-    costs = BlackBox().run(evaluator, RADII[-1]).mistake_costs()
+    costs = BlackBox().run(evaluator, RADII[-1]).adversarial_costs()
     exact = certify_samples(evaluator, costs, RADII[-1], np.inf).radii.square()
     table = pd.DataFrame({"black-box": accuracies(costs), "exact": accuracies(exact)}, RADII).T
     print(f"Accuracy in % of 300 rows, by radius\n{table.round(2)}")
     verdict("black-box's most points above exact", (table.iloc[0] - table.iloc[1]).max(), most=1)
 
     evaluator, rows = evaluator_on(50), {}
-    ours = {"black-box": lambda: BlackBox().run(evaluator, RADII[-1]).mistake_costs()}
+    ours = {"black-box": lambda: BlackBox().run(evaluator, RADII[-1]).adversarial_costs()}
     peers = {name: lambda name=name: peer_costs(evaluator, name) for name in ("HopSkipJump", "ZOO")}
     for name, work in (ours | ({} if quick else peers)).items():
         costs, seconds = timed(work)

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 import torch
+from harness import error_within
 from settings import Prepared
 from torch import Tensor
 
@@ -12,7 +13,6 @@ from flowdro.attacks.result import AttackResult
 from flowdro.flows.config import FlowConfig, GuidedConfig
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import CrossEntropy
-from flowdro.problem.worst_error import worst_error
 from flowdro.training.guided_flow import fit_guided_flow
 from flowdro.training.runner import FitRunner
 
@@ -47,7 +47,7 @@ def best_variant(prepared: Prepared, gradients: int, samples: int) -> Variant:
     evaluator, radius = prepared.on_validation(samples), prepared.config.budgets[0].radius
 
     def harm(variant: Variant) -> tuple[float, float]:
-        costs = untrained(prepared, evaluator, gradients, variant).mistake_costs()
-        return worst_error(costs, radius)[0], -costs.clamp(max=4 * radius**2).mean().item()
+        costs = untrained(prepared, evaluator, gradients, variant).adversarial_costs()
+        return error_within(costs, radius), -costs.clamp(max=4 * radius**2).mean().item()
 
     return max(VARIANTS, key=harm)

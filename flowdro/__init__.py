@@ -1,4 +1,4 @@
-"""Learn the worst distribution within a Wasserstein-2 radius of your data."""
+"""Find out how bad things can get for a model when its data shifts."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,13 +8,15 @@ from flowdro.base.lazy import lazy_name
 
 if TYPE_CHECKING:
     from flowdro.api.accounting import epsilon, noise_multiplier
-    from flowdro.api.attacks import evaluate, worst_case
+    from flowdro.api.assess import assess, evaluate
+    from flowdro.api.attacks import worst_case
     from flowdro.api.certificates import Certified, certify
     from flowdro.api.fronts import pareto_front, pareto_search
     from flowdro.api.private import Guarantee, PrivateFit, private_fit
     from flowdro.api.released import ReleasedModel, load_release
     from flowdro.api.robust import robust_fit
     from flowdro.api.worst_case import WorstCase, load
+    from flowdro.assessment.result import Assessment
     from flowdro.defences.config import RobustConfig
     from flowdro.flows.config import FlowConfig, GuidedConfig
     from flowdro.privacy.pareto.front import Front
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from flowdro.training.config import EncoderConfig, TrainerConfig
 
 __all__ = [
+    "Assessment",
     "Categorical",
     "Certified",
     "EncoderConfig",
@@ -45,6 +48,7 @@ __all__ = [
     "TrainerConfig",
     "Trial",
     "WorstCase",
+    "assess",
     "certify",
     "epsilon",
     "error_oracle",

@@ -28,7 +28,7 @@ def test_one_module_and_one_line_add_an_attack(blocks, attack, results, monkeypa
     run = attack("--flows=[]", "--evaluation.methods=shrink", "--radius=[0.2,0.4]")
     assert results(run).query("method == 'shrink'")["w2"].tolist() == pytest.approx([0.2, 0.4])
     page = (run / "report.html").read_text()
-    assert "(shrink). This is the worst" in page
+    assert "<td>shrink</td>" in page
     assert "Every sample moves straight towards zero." in page
     assert (run / "figures/classes.png").exists()
 

@@ -2,6 +2,7 @@
 data: cifar10
 model: vgg16
 penalty: 10
+objective: risk
 flows: [flow]
 pretrain:
   epochs: 60

@@ -3,6 +3,7 @@
 data: mnist
 model: lenet
 radius: 2
+objective: risk
 flows: [flow]
 pretrain:
   epochs: 6

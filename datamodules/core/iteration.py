@@ -13,8 +13,12 @@ _MOST_VALUES = 1 << 22
 
 def drawn(samples: Samples, count: int | None) -> Samples:
     """A fixed random draw of `count` samples, by default all, in random order."""
-    order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
-    return samples.subset(order[:count])
+    return samples.subset(drawn_order(len(samples))[:count])
+
+
+def drawn_order(count: int) -> Tensor:
+    """The indices of `count` samples, in the fixed random order of `drawn`."""
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))
 
 
 def examples(

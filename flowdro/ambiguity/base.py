@@ -31,6 +31,7 @@ class WorstShift:
         bound: A proved value that no shift of the set passes.
         curve: The worst value at each `radius`, from which a gate reads where it would fail.
         tables: Further tables, by the names of their files without `.csv`.
+        shown: Further tables as the page shows them, by their titles.
         notes: Caveats, as sentences.
         details: Whatever else the set's picture or a caller needs.
     """
@@ -45,6 +46,7 @@ class WorstShift:
     bound: float | None = None
     curve: pd.DataFrame | None = None
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    shown: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     details: Any = None
 
@@ -58,10 +60,17 @@ class AmbiguitySet(ABC):
     Attributes:
         title: Its name on the first screen.
         question: What its figure answers, so that a reader knows when to quote it.
+        situation: What follows its figure in the headline.
+        is_observed: Whether the shift has really happened, so that every gate judges it.
+        plots: The function of (problem, metric, worst shift) that yields its figures, if it has
+            any, as `module:name`.
     """
 
     title: str
     question: str
+    situation = "under the worst shift found"
+    is_observed = False
+    plots: str | None = None
 
     def __init__(
         self, problem: Problem, settings: AssessmentSettings, evaluator: AttackEvaluator

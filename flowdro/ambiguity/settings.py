@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flowdro.attacks.base import TransportMap
+from flowdro.attacks.config import EvaluationConfig
 from flowdro.attacks.own import AttackFunction
 from flowdro.bounds.config import CertificateConfig
 from flowdro.problem.budget import Budget
@@ -21,8 +22,10 @@ class AssessmentSettings:
         methods: The attacks beside those flows. By default, all that suit the model.
         flows_set_distance: Leave each flow at its own distance, and give the other attacks that
             of the first. Otherwise all are measured at the radius.
+        evaluation: The attacks' steps and batches.
         wants_bound: Run a certificate even if it cannot find adversarial examples of its own.
         groups: Columns of a table, by whose values the metric is broken down.
+        keeps_all_points: Keep every moved sample, however many values they have.
         folder: Where results are kept, so that none is computed twice.
         stage: What the names of its stages and subfolders start with.
     """
@@ -32,9 +35,11 @@ class AssessmentSettings:
     flows: Mapping[Budget, Mapping[str, TransportMap]] = field(default_factory=dict)
     methods: Sequence[str | AttackFunction] | None = None
     flows_set_distance: bool = False
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     certificate: CertificateConfig = field(default_factory=CertificateConfig)
     wants_bound: bool = True
     groups: Sequence[str] = ()
+    keeps_all_points: bool = False
     folder: Path | None = None
     stage: str = ""
 

@@ -1,34 +1,22 @@
-"""Learning a worst case, and measuring it beside the point-wise attacks."""
+"""`flowdro.worst_case`: learning the worst distribution as a flow."""
 
-import copy
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from torch import nn
 
 from flowdro.api.problems import AnyBounds, make_problem, schema_of, space_for
-from flowdro.api.targets import attack_target
-from flowdro.api.worst_case import ANOTHER_MODEL, NO_OWN_LOSS, OWN_LOSS, FlowMetadata, WorstCase
-from flowdro.attacks.base import TransportMap
-from flowdro.attacks.comparison import compare, row_name, with_black_box
-from flowdro.attacks.config import EvaluationConfig, check_own_names
-from flowdro.attacks.evaluator import AttackEvaluator
-from flowdro.attacks.own import AttackFunction
-from flowdro.attacks.registry import ATTACKS
+from flowdro.api.worst_case import OWN_LOSS, FlowMetadata, WorstCase
 from flowdro.base.checks import as_number, check_choice, check_non_negative, checked_config
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import MissingPart, as_samples, is_datamodule
-from flowdro.datamodules.core.iteration import examples
 from flowdro.datamodules.core.partition import shuffled
 from flowdro.datamodules.core.samples import Samples
 from flowdro.flows.config import FlowConfig, GuidedConfig
-from flowdro.flows.guided import GuidedFlow
 from flowdro.models.wrappers import one_output
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import LossFunction
@@ -121,99 +109,6 @@ def worst_case(
     if callable(loss):
         return WorstCase(fitted, FlowMetadata(schema, budget, objective, OWN_LOSS, encoder), loss)
     return WorstCase(fitted, FlowMetadata(schema, budget, objective, loss, encoder))
-
-
-def evaluate(
-    model: Any,
-    data: Any,
-    worst: WorstCase | None = None,
-    *,
-    radius: float | None = None,
-    objective: str | None = None,
-    bounds: AnyBounds | None = None,
-    loss: str | LossFunction | None = None,
-    methods: Sequence[str | AttackFunction] | None = None,
-    steps: int = 40,
-    batch_size: int = 250,
-    columns: Mapping[Any, Any] | None = None,
-) -> pd.DataFrame:
-    """The model on clean data and under each attack, all at one distance.
-
-    Args:
-        model: A torch module. Without a flow, also any model with `predict_proba`,
-            `decision_function` or `predict`, or a function of the rows.
-        data: Test data, in any form that `worst_case` takes; of a datamodule, its test part. A pair
-            (DataFrame, labels) is a table, whose distances are in its standard deviations. A torch
-            module gets it as a table only with `columns`.
-        worst: A flow, which brings its objective and bounds. The attacks get its distance.
-            A guided one reads the gradient of `model`.
-        radius: Without a flow, the W₂ distance that every attack gets.
-        objective: Without a flow, `risk` or `error`. By default the first, but `error` for a
-            classifier that is no torch module.
-        bounds: Without a flow, the least and greatest value of any coordinate.
-        loss: As for `worst_case`. By default, the loss that `worst` was learned for.
-        methods: Attacks by name, or functions of (model, x, y, radius) that return the moved x.
-            By default `flow+refine`, `refine`, `pgd-l2`, `pgd-linf` and `wrm`; and `black-box`
-            on a table, or where the model has no useful gradient.
-        steps: Gradient steps for each sample in PGD and WRM.
-        batch_size: Samples attacked at once. It changes speed and memory, not results.
-        columns: Rules for a DataFrame's columns, as the file of `--columns` has them.
-
-    Returns:
-        One row for each method, with the columns of a run's `results.csv`.
-    """
-    chosen = ATTACKS.defaults() if methods is None else methods
-    chosen = [chosen] if isinstance(chosen, str) or callable(chosen) else [*dict.fromkeys(chosen)]
-    config = EvaluationConfig([m for m in chosen if isinstance(m, str)], None, steps, batch_size)
-    config.check()
-    check_own_names([row_name(method) for method in chosen if method not in ATTACKS])
-    if worst is None:
-        if radius is None:
-            raise InputError("say how far the data may move: give a radius, or a learned flow.")
-        check_non_negative(radius=(radius := as_number("radius", radius)))
-        device = choose_device()
-    elif any(given is not None for given in (radius, objective, bounds, columns)):
-        raise InputError("a flow brings its own radius, objective and bounds. Leave those out.")
-    else:
-        radius, objective, device = worst.radius, worst.objective, worst._flow.stretch.device
-        if (loss := loss or worst._own_loss or worst._metadata.loss) == OWN_LOSS:
-            raise InputError(NO_OWN_LOSS)
-    with isolated(0, device):
-        if worst is None:
-            problem = attack_target(model, data, loss, objective, bounds, columns, device)
-        else:
-            problem = make_problem(
-                one_output(model),
-                worst._metadata.schema,
-                test=as_samples(data, "test"),
-                loss=loss,
-                objective=worst.objective,
-                domain=copy.deepcopy(worst._flow.domain),
-                device=device,
-            )
-        target: Any = problem.target
-        goal, samples, is_table = problem.objective, problem.test, problem.rows is not None
-        flows: dict[str, TransportMap] = {}
-        if worst is not None and isinstance(flow := worst._flow, GuidedFlow):
-            flows["guided-flow"] = guided = flow.guided_by(target.model)
-            guided.check_model(examples(samples, 2, device)[0])
-            if guided.has_another_model():
-                warnings.warn(ANOTHER_MODEL, stacklevel=2)
-        elif worst is not None:
-            flows["flow"] = worst
-        evaluator = AttackEvaluator(target, goal, samples, config)
-        if methods is None and worst is None:
-            chosen = [*with_black_box(ATTACKS.defaults(), evaluator, is_table)]
-        comparison = compare(evaluator, flows, radius, methods=chosen)
-    if chosen and len(comparison.results) == 1 and not target.differentiable:
-        raise InputError(
-            "the model has no gradient in the inputs that may move, so these attacks would all "
-            "fail and it would look robust. Use the method black-box."
-        )
-    asked = {} if methods is None else comparison.left_out
-    for message in [*comparison.warnings(), *(f"{n} is left out: {asked[n]}." for n in asked)]:
-        warnings.warn(message, stacklevel=2)
-    return comparison.table
 
 
 def _train_and_val(data: Any, seed: int) -> tuple[Samples, Samples]:

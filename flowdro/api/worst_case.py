@@ -72,6 +72,11 @@ class WorstCase:
         return self._flow.guided
 
     @property
+    def device(self) -> torch.device:
+        """Where it computes."""
+        return self._flow.stretch.device
+
+    @property
     def conditioned(self) -> bool:
         """Whether moving data needs its labels."""
         return self._flow.labels.width > 0

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.result import AttackResult
+from flowdro.problem.model import TargetModel
 
 # (x, y) -> the moved samples, as a flow gives them
 TransportMap = Callable[[Tensor, Tensor], Tensor]
@@ -21,7 +22,6 @@ class Attack(ABC):
         description: A sentence for the report.
         needs_gradients: Whether it is left out for a model that has none.
         needs_flow: Whether it is left out where no flow was trained.
-        finds_nearest: Whether, against the error, it looks for every sample's nearest mistake.
         flow: The trained flow, for an attack that needs one.
     """
 
@@ -30,10 +30,14 @@ class Attack(ABC):
     description: str
     needs_gradients = True
     needs_flow = False
-    finds_nearest = False
 
     def __init__(self, flow: TransportMap | None = None) -> None:
         self.flow = flow
+
+    def can_run(self, target: TargetModel, has_flow: bool) -> bool:
+        """Whether all that it needs is there."""
+        lacks_gradients = self.needs_gradients and not target.differentiable
+        return not lacks_gradients and (has_flow or not self.needs_flow)
 
     @abstractmethod
     def run(self, evaluator: AttackEvaluator, radius: float) -> AttackResult:

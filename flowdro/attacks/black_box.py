@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from flowdro.attacks.base import Attack
+from flowdro.attacks.candidates import minimum_norm_result
 from flowdro.attacks.column_moves import ColumnMoves
 from flowdro.attacks.evaluator import AttackEvaluator
-from flowdro.attacks.nearest import cheapest_mistakes
 from flowdro.attacks.queries import FiniteDifferences
 from flowdro.attacks.query_search import MistakeSearch, round_shares
 from flowdro.attacks.refine import Refinement
 from flowdro.attacks.result import AttackResult
 from flowdro.datamodules.core.iteration import examples
 from flowdro.problem.allocation import allocate_budget
+from flowdro.problem.losses import ClassLoss
 from flowdro.problem.objectives import Error
 from flowdro.storage import Tensors
 
@@ -46,7 +47,7 @@ class BlackBox(Attack):
 
     label, colour = "black-box", "#117733"
     description = "A search that uses only the model's predictions, on one budget for all rows."
-    needs_gradients, finds_nearest = False, True
+    needs_gradients = False
 
     @torch.no_grad()
     def run(self, evaluator: AttackEvaluator, radius: float) -> AttackResult:
@@ -58,20 +59,20 @@ class BlackBox(Attack):
             smooth = FiniteDifferences(target, radius / 4, target.loss, target.domain)
         if moves is not None and not moves.numeric + moves.switches:
             moves = None
-        if isinstance(objective := evaluator.objective, Error):
+        if isinstance(evaluator.objective, Error):
 
-            def find(rows: slice, x: Tensor, y: Tensor) -> Tensor:
-                return MistakeSearch(target, objective.loss, x, y, radius, steps).run(
-                    moves, smooth, others
-                )
+            def search(loss: ClassLoss, x: Tensor, y: Tensor) -> Tensor:
+                return MistakeSearch(target, loss, x, y, radius, steps).run(moves, smooth, others)
 
-            return cheapest_mistakes(evaluator, evaluator.clean(), find, radius)
-        found = [evaluator.clean()] if moves is None else [_by_levels(evaluator, moves, radius)]
+            return minimum_norm_result(evaluator, evaluator.objective.loss, search, radius)
+        results = [evaluator.clean()] if moves is None else [_by_levels(evaluator, moves, radius)]
         if smooth is not None:
             config = replace(evaluator.config, steps=math.ceil(steps / 4))
-            found.append(Refinement().run(replace(evaluator, target=smooth, config=config), radius))
-        best = max(found, key=lambda result: result.harm(objective.name))
-        return replace(best, seconds=sum(result.seconds for result in found))
+            by_differences = replace(evaluator, target=smooth, config=config)
+            results.append(Refinement().run(by_differences, radius))
+        best = max(results, key=evaluator.attained).timed_as(*results)
+        candidates = tuple(each for result in results for each in result.candidates)
+        return replace(best, candidates=candidates)
 
 
 def _by_levels(evaluator: AttackEvaluator, moves: ColumnMoves, radius: float) -> AttackResult:
@@ -79,9 +80,15 @@ def _by_levels(evaluator: AttackEvaluator, moves: ColumnMoves, radius: float) ->
     seconds, search = evaluator.progress.seconds, partial(_levels, evaluator, moves, radius)
     parts = [part for _, part in evaluator.each_batch(search)]
     states, costs, values = (torch.cat([p[k] for p in parts]) for k in ("state", "cost", "value"))
-    chosen = states[torch.arange(len(states)), allocate_budget(costs, values, radius**2)]
+    choice = allocate_budget(costs, evaluator.weighted(values), radius**2)
+    chosen = states[torch.arange(len(states)), choice]
     seconds = evaluator.progress.seconds - seconds
-    return replace(evaluator.measure(lambda rows, x, y: chosen[rows].to(x)), seconds=seconds)
+
+    def measured(points: Tensor) -> AttackResult:
+        return evaluator.measure(lambda rows, x, y: points[rows].to(x))
+
+    levels = tuple(measured(points) for points in states.unbind(dim=1)[1:])
+    return replace(measured(chosen), seconds=seconds, candidates=levels)
 
 
 def _levels(

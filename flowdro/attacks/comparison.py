@@ -1,34 +1,30 @@
 """Flows and other attacks side by side at one distance, and the table of their results."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
-import torch
 from torch import Tensor
 
 from flowdro.attacks.base import Attack, TransportMap
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.own import AttackFunction, OwnAttack
 from flowdro.attacks.progress import SavedProgress
-from flowdro.attacks.registry import ATTACKS, FLOWS
+from flowdro.attacks.registry import ATTACKS, CERTIFIED, FLOWS
 from flowdro.attacks.result import AttackResult
 from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec, resolve
 from flowdro.datamodules.core.iteration import examples
+from flowdro.metrics.base import Metric
 from flowdro.models.backends import in_float32
-from flowdro.problem.batched import choose
 from flowdro.problem.preflight import zero_gradient_share
 
 # A flow that moves the test data by less than this share of its radius has fallen short.
 _SHORTFALL = 0.8
-
-NO_GRADIENTS = "it needs gradients, and the model has none"
-# The rows that come from a certificate: its bound, and the mistakes that an exact one finds.
-CERTIFIED, EXACT = "certified", "exact"
+_FIRST_COLUMNS = ["method", "objective", "radius", "w2", "risk", "accuracy", "seconds"]
 
 
 @dataclass(frozen=True)
@@ -38,109 +34,86 @@ class Comparison:
     Attributes:
         radius: The distance that was asked for, or None for a flow that was learned by penalty.
         distance: The one that the attacks were given.
-        left_out: Why each attack that could not run did not.
+        left_out: The attacks that could not run, for want of gradients or of a flow.
         best_flow: The flow from which the attacks that need one start.
-        certified: The accuracy below which no shift within the distance takes the model.
+        certified: The value of the metric that no shift within the distance passes.
     """
 
     results: dict[str, AttackResult]
     attacks: dict[str, Attack]
     objective: str
+    metric: Metric
+    weights: Tensor | None
     radius: float | None
     distance: float
-    left_out: dict[str, str]
+    left_out: list[str] = field(default_factory=list)
     best_flow: str | None = None
     certified: float | None = None
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row for each. What does not apply, such as a regression's accuracy, is left empty."""
-        shared: dict[str, Any] = {"objective": self.objective, "radius": self.radius}
-        table = pd.DataFrame(
-            {"method": name, **shared, **result.summary(), "admissible": not self.faults(name)}
+        rows: list[dict[str, Any]] = [
+            {"method": name}
+            | result.summary(self.metric, self.weights)
+            | {"admissible": not self.faults(name)}
             for name, result in self.results.items()
-        )
+        ]
         if self.certified is not None:
-            bound = {"method": CERTIFIED, "w2": self.distance, "accuracy": self.certified}
-            table = pd.concat(
-                [table, pd.DataFrame([shared | bound | {"admissible": True}])], ignore_index=True
-            )
-        first = ["method", "objective", "radius", "w2", "risk", "accuracy", "seconds"]
-        columns = first + [name for name in table if name not in first]
-        return table.reindex(columns=columns).astype({"radius": float})
+            bound = {"w2": self.distance, self.metric.name: self.certified}
+            rows.append({"method": CERTIFIED, **bound, "admissible": True})
+        table = pd.DataFrame(rows).assign(objective=self.objective, radius=self.radius)
+        columns = list(dict.fromkeys([*_FIRST_COLUMNS, *table]))
+        table = table.reindex(columns=columns).astype({"radius": float})
+        return table.assign(metric=self.metric.name)
 
-    def strongest(self, objective: str | None = None) -> pd.Series:
-        """The admissible row that did most harm, by default by the attacks' own objective."""
-        return strongest_row(self.table, objective)
+    @cached_property
+    def strongest(self) -> str | None:
+        """The first admissible attack that does the metric most harm, if any is admissible."""
+        admissible = [name for name in self.results if name != "clean" and not self.faults(name)]
+        return max(admissible, key=lambda name: self.metric.harm(self.value(name)), default=None)
+
+    def value(self, name: str) -> float:
+        """The metric in one row."""
+        return self.metric.value(self.results[name].answers, self.weights)
+
+    def with_row(self, name: str, result: AttackResult) -> Self:
+        """The same, with one more result."""
+        return replace(self, results=self.results | {name: result})
 
     def faults(self, name: str) -> list[str]:
         """The ways in which an attack broke the rules, so that its row does not count."""
-        result, found = self.results[name], []
+        result, faults = self.results[name], []
         if result.overspends(self.distance):
-            found.append(f"overspends, at {result.w2:.4g} where {self.distance:.4g} was allowed")
-        if count := result.violations:
-            found.append(f"leaves the bounds, or breaks a column's rule, in {count:,} samples")
-        return found
+            faults.append(f"overspends, at {result.w2:.4g} where {self.distance:.4g} was allowed")
+        if result.violations:
+            faults.append(
+                f"leaves the bounds, or breaks a column's rule, in {result.violations:,} samples"
+            )
+        return faults
 
-    def broke_rules(self, name: str) -> bool:
-        """A flow is calibrated on other data, so to pass the distance is no fault of its own."""
-        return name not in FLOWS and bool(self.faults(name))
-
-    def mistake_costs(self) -> Tensor:
-        """Each sample's squared distance to the nearest mistake that any honest attack found."""
-        honest = [result for name, result in self.results.items() if not self.broke_rules(name)]
-        return torch.stack([result.mistake_costs() for result in honest]).amin(dim=0)
-
-    def glossary(self) -> dict[str, str]:
-        """Each attack's description, by the name of its row."""
-        return {name: attack.description for name, attack in self.attacks.items()}
+    def honest_results(self) -> list[AttackResult]:
+        """Those of the attacks that kept to the rules, whose moves other attacks may take up."""
+        return [self.results[name] for name in self.attacks if not self._broke_rules(name)]
 
     def warnings(self) -> Iterator[str]:
         """A sentence for each attack that broke the rules."""
-        for name in filter(self.broke_rules, self.results):
+        for name in filter(self._broke_rules, self.attacks):
             faults = ", and ".join(self.faults(name))
             yield f"{name} {faults}. Its row does not count as a worst case."
 
-
-def nearest_mistakes(*comparisons: Comparison) -> tuple[Tensor, Tensor]:
-    """The least `mistake_costs` and the mistakes themselves, for the samples that results keep."""
-    results = [r for c in comparisons for name, r in c.results.items() if not c.broke_rules(name)]
-    count = min(len(result.moved) for result in results)
-    least, nearest = torch.full((count,), torch.inf), results[0].moved[:count]
-    for result in results:
-        options = [(replace(result, nearest=None).mistake_costs(), result.moved)]
-        if result.nearest is not None and result.nearest_moved is not None:
-            options.append((result.nearest, result.nearest_moved))
-        for costs, moved in options:
-            nearest = choose(costs[:count] < least, moved[:count], nearest)
-            least = least.minimum(costs[:count])
-    return least, nearest
+    def _broke_rules(self, name: str) -> bool:
+        # A flow at its own distance may pass the radius through no fault of its own.
+        return name not in FLOWS and bool(self.faults(name))
 
 
-def admissible_attacks(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the attacks that kept to the rules. In release 1's tables, all count."""
-    return table[~table["method"].isin(["clean", CERTIFIED]) & table.get("admissible", True)]
-
-
-def strongest_row(table: pd.DataFrame, objective: str | None = None) -> pd.Series:
-    """The admissible attack that did most harm, in a table of one radius; or else `clean`."""
-    if (rows := admissible_attacks(table)).empty:
-        return table.iloc[0]
-    by_error = (objective or table["objective"].iloc[0]) == "error"
-    return rows.iloc[rows["accuracy"].argmin() if by_error else rows["risk"].argmax()]
-
-
-def with_black_box(methods: Sequence[str], evaluator: AttackEvaluator, is_table: bool) -> list[str]:
-    """`methods`; and if those are the default ones, `black-box` where gradients may not suffice."""
-    if [*methods] != ATTACKS.defaults():
-        return [*methods]
+def suitable_methods(evaluator: AttackEvaluator, is_table: bool) -> list[str]:
+    """The default attacks, with `black-box` wherever gradients may not suffice."""
     target = evaluator.target
-    is_needed = is_table or not target.differentiable
-    if not is_needed:
-        is_needed = (
-            zero_gradient_share(target, *examples(evaluator.samples, 256, target.device)) > 0.5
-        )
-    return [*methods, *["black-box"] * is_needed]
+    if is_table or not target.differentiable:
+        return [*ATTACKS.defaults(), "black-box"]
+    flat_share = zero_gradient_share(target, *examples(evaluator.samples, 256, target.device))
+    return [*ATTACKS.defaults(), "black-box"] if flat_share > 0.5 else ATTACKS.defaults()
 
 
 def attacks_named(methods: Sequence[str | AttackFunction]) -> dict[str, Attack]:
@@ -173,47 +146,68 @@ def compare(
     folder: Path | None = None,
     *,
     methods: Sequence[str | AttackFunction] | None = None,
-    exact: bool = False,
+    flows_set_distance: bool = False,
 ) -> Comparison:
     """Run every attack. With a `folder`, each result is kept there and never computed twice.
 
     Args:
+        radius: The distance at which all are measured. Without one, the flows set it.
         methods: The attacks beside the `flows`. By default, those of the evaluator's config.
-        exact: Give them the radius itself, however far the flows move the data. Otherwise they
-            get the distance of the first flow.
+        flows_set_distance: Leave each flow at its own distance, and give the other attacks that of
+            the first.
     """
-
-    def once(name: str, run: Callable[[AttackEvaluator], AttackResult]) -> AttackResult:
-        path = folder and folder / f"{name}.safetensors"
-        if path and path.exists():
-            return AttackResult.load(path)
-        stage, kept = f"{evaluator.stage} {name}", path and path.with_suffix(".progress")
-        with SavedProgress(kept, evaluator.config.batch_size) as progress:
-            result = run(replace(evaluator, stage=stage, progress=progress))
-            if path:
-                result.save(path)
-        evaluator.listener.end(stage)
-        return result
-
-    results, distance, left_out = {"clean": once("clean", AttackEvaluator.clean)}, radius or 0.0, {}
-    attacks: dict[str, Attack] = {name: FLOWS[name](flow) for name, flow in flows.items()}
-    for name, attack in attacks.items():
-        results[name] = once(name, partial(attack.run, radius=distance))
-    if flows and not (exact and radius):
+    once = partial(_computed_once, evaluator, folder)
+    results, distance = {"clean": once("clean", AttackEvaluator.clean)}, radius or 0.0
+    attacks: dict[str, Any] = {name: FLOWS[name](flow) for name, flow in flows.items()}
+    if flows and (flows_set_distance or radius is None):
+        results |= {name: once(name, attack.as_trained) for name, attack in attacks.items()}
         distance = matched_distance(results[next(iter(flows))].w2, radius)
-    objective = evaluator.objective.name
-    best = max(flows, key=lambda name: results[name].harm(objective), default=None)
+    else:
+        for name, attack in attacks.items():
+            results[name] = once(name, partial(attack.run, radius=distance))
+
+    best_flow = max(flows, key=lambda name: evaluator.attained(results[name]), default=None)
+    left_out = []
     others = attacks_named(evaluator.config.methods if methods is None else methods)
     for name, attack in others.items():
-        if attack.needs_gradients and not evaluator.target.differentiable:
-            left_out[name] = NO_GRADIENTS
-        elif attack.needs_flow and not flows:
-            left_out[name] = "it starts from a flow, and none was trained"
-        else:
-            attack.flow = flows[best] if best and attack.needs_flow else None
-            run = partial(attack.run, radius=distance)
-            attacks[name], results[name] = attack, once(name, run) if distance else results["clean"]
-    return Comparison(results, attacks, objective, radius, distance, left_out, best)
+        if not attack.can_run(evaluator.target, has_flow=bool(flows)):
+            left_out.append(name)
+            continue
+        attack.flow = flows[best_flow] if best_flow and attack.needs_flow else None
+        attacks[name] = attack
+        run = partial(attack.run, radius=distance)
+        results[name] = once(name, run) if distance else results["clean"]
+    return Comparison(
+        results,
+        attacks,
+        evaluator.objective.name,
+        evaluator.metric,
+        evaluator.weights,
+        radius,
+        distance,
+        left_out,
+        best_flow,
+    )
+
+
+def _computed_once(
+    evaluator: AttackEvaluator,
+    folder: Path | None,
+    name: str,
+    run: Callable[[AttackEvaluator], AttackResult],
+) -> AttackResult:
+    path = None if folder is None else folder / f"{name}.safetensors"
+    stored = None if path is None else AttackResult.load(path)
+    if stored is not None:
+        return stored
+    stage = f"{evaluator.stage} {name}"
+    progress_folder = None if path is None else path.with_suffix(".progress")
+    with SavedProgress(progress_folder, evaluator.config.batch_size) as progress:
+        result = run(replace(evaluator, stage=stage, progress=progress))
+        if path is not None:
+            result.save(path)
+    evaluator.listener.end(stage)
+    return result
 
 
 def matched_distance(flow_w2: float, radius: float | None) -> float:

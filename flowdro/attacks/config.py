@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from flowdro.attacks.registry import ATTACKS, FLOWS
+from flowdro.attacks.registry import ATTACKS, CERTIFIED, COMBINED, EXACT, FLOWS
 from flowdro.base.checks import check_fields, check_positive
 from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec
@@ -26,6 +26,11 @@ class EvaluationConfig:
     steps: int = 40
     batch_size: int = 250
 
+    @property
+    def chosen_methods(self) -> list[str] | None:
+        """`methods`, or None if they are the default ones, which are then suited to the model."""
+        return None if self.methods == ATTACKS.defaults() else self.methods
+
     def check(self) -> None:
         """Refuse settings that cannot work."""
         for method in self.methods:
@@ -39,6 +44,7 @@ class EvaluationConfig:
 
 def check_own_names(names: Sequence[str]) -> None:
     """Refuse attacks of the user's whose rows could be taken for other rows."""
+    taken = {"clean", COMBINED, EXACT, CERTIFIED, *FLOWS, *ATTACKS}
     for name in names:
-        if name in ("clean", "certified", "exact", *FLOWS, *ATTACKS) or names.count(name) > 1:
+        if name in taken or names.count(name) > 1:
             raise InputError(f"two rows of the table would be called {name!r}. Rename your attack.")

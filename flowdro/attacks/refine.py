@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from flowdro.attacks.base import Attack, TransportMap
+from flowdro.attacks.candidates import minimum_norm_result
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.min_norm import min_norm_attack
-from flowdro.attacks.nearest import cheapest_mistakes
 from flowdro.attacks.pgd import pgd
 from flowdro.attacks.result import AttackResult
 from flowdro.datamodules.core.scratch import scratch
 from flowdro.problem.allocation import allocate_budget
 from flowdro.problem.batched import choose, spread, unit
+from flowdro.problem.losses import ClassLoss
 from flowdro.problem.objectives import Error
 from flowdro.storage import Tensors
 
@@ -36,8 +37,11 @@ class _Round:
     fresh_steps: float = 0.0
 
 
-# The samples towards which a search may start, where its gradients lead to no mistake.
+# The samples towards which a search may start, where its gradients lead to no other class.
 _OTHERS = 16
+# Each sample's first move is also measured at these multiples of the radius, for the curve.
+_CURVE_RUNGS = [2 ** (rung / 2) for rung in range(-6, 7)]
+_MOST_CURVE_VALUES = 1 << 26
 _ROUNDS = (
     _Round([2 ** (rung / 2) for rung in range(-8, 7)], 1.5, steps=0.25, stride=1, fresh_steps=0.4),
     _Round([2 ** (rung / 4) for rung in range(-3, 4)], 1.1, steps=0.5, stride=1),
@@ -48,12 +52,11 @@ _ROUNDS = (
 class Refinement(Attack):
     """Maximises Σ value(xᵢ + δᵢ) subject to Σ‖δᵢ‖² ≤ n·r², starting from the data alone.
 
-    For the error that is a knapsack over each sample's nearest mistake. Samples are searched
-    independently and the budget is shared afterwards, so no result depends on the batches.
+    For the error that is a knapsack over each sample's nearest adversarial example. Samples are
+    searched independently and the budget is shared afterwards, so no result depends on the batches.
 
     References:
-        Gao and Kleywegt (2023), Distributionally Robust Stochastic Optimization with
-        Wasserstein Distance.
+        Gao and Kleywegt (2023), https://arxiv.org/abs/1604.02199
 
     Example:
         >>> import flowdro, torch
@@ -65,12 +68,11 @@ class Refinement(Attack):
 
     label, colour = "refinement", "#8c510a"
     description = "Gradient steps from the data alone, on one budget for the whole set."
-    finds_nearest = True
 
     @torch.no_grad()
     def run(self, evaluator: AttackEvaluator, radius: float) -> AttackResult:
         if isinstance(evaluator.objective, Error):
-            return _nearest_mistakes(evaluator, evaluator.objective, self.flow, radius)
+            return _adversarial_examples(evaluator, evaluator.objective, self.flow, radius)
         return _RiskSearch(evaluator, radius).run(self.flow or (lambda x, y: x))
 
 
@@ -82,21 +84,19 @@ class FlowRefinement(Refinement):
     needs_flow = True
 
 
-def _nearest_mistakes(
+def _adversarial_examples(
     evaluator: AttackEvaluator, objective: Error, flow: TransportMap | None, w2: float
 ) -> AttackResult:
-    """Find each sample's nearest mistake, and buy those in order of cost."""
-    target, clean = evaluator.target, evaluator.clean()
-    others, steps = clean.moved[:_OTHERS].to(target.device), evaluator.config.steps
+    target, steps = evaluator.target, evaluator.config.steps
+    first = torch.arange(min(_OTHERS, len(evaluator.samples)), device=evaluator.samples.device)
+    others = evaluator.samples.batch(first)[0].to(target.device)
 
-    def move(rows: slice, x: Tensor, y: Tensor) -> Tensor:
+    def search(loss: ClassLoss, x: Tensor, y: Tensor) -> Tensor:
         hint = None if flow is None else target.domain.delta(x, flow(x, y))
-        delta = min_norm_attack(
-            target, objective.loss, x, y, w2, steps=steps, hint=hint, others=others
-        )
+        delta = min_norm_attack(target, loss, x, y, w2, steps=steps, hint=hint, others=others)
         return target.domain.move(x, delta)
 
-    return cheapest_mistakes(evaluator, clean, move, w2)
+    return minimum_norm_result(evaluator, objective.loss, search, w2)
 
 
 class _RiskSearch:
@@ -119,6 +119,9 @@ class _RiskSearch:
         for indices, found in self._each(lambda x, y, *_: {"delta": domain.delta(x, start(x, y))}):
             self.deltas[indices] = found["delta"].to(self.deltas.device)
         self._climb(steps=0.2, stride=2, fresh_steps=0.2)
+        searched = progress.seconds
+        candidates = self._rungs()
+        seconds += progress.seconds - searched
         for each in _ROUNDS:
             self._share(each.factors, each.slack)
             self._climb(each.steps, each.stride, each.fresh_steps)
@@ -127,7 +130,24 @@ class _RiskSearch:
         def move(rows: slice, x: Tensor, y: Tensor) -> Tensor:
             return domain.move(x, self.deltas[rows].to(x.device))
 
-        return replace(evaluator.measure(move), seconds=seconds, gradients=taken / len(self.radii))
+        result, gradients = evaluator.measure(move), taken / len(self.radii)
+        return replace(result, seconds=seconds, gradients=gradients, candidates=candidates)
+
+    def _rungs(self) -> tuple[AttackResult, ...]:
+        """The present moves at several lengths, from which the worst at any radius follows."""
+        evaluator, domain = self.evaluator, self.evaluator.target.domain
+        if evaluator.metric.reads == "predictions":
+            return ()
+
+        def at(length: float) -> AttackResult:
+            def move(rows: slice, x: Tensor, y: Tensor) -> Tensor:
+                return domain.move(x, length * unit(self.deltas[rows].to(x.device)))
+
+            return evaluator.measure(move, strict=False)
+
+        kept = min(self.deltas.numel(), evaluator.kept_values)
+        stride = 1 if kept * len(_CURVE_RUNGS) <= _MOST_CURVE_VALUES else 3
+        return tuple(at(rung * self.w2) for rung in _CURVE_RUNGS[::stride])
 
     def _each(
         self, work: Callable[[Tensor, Tensor, Tensor, Tensor], Tensors]
@@ -139,7 +159,7 @@ class _RiskSearch:
             radii, deltas = self.radii[indices[rows]], self.deltas[indices[rows]]
             return work(x, y, deltas.to(x.device), radii.to(x.device))
 
-        part = replace(self.evaluator, samples=self.evaluator.samples.subset(indices))
+        part = self.evaluator.subset(indices)
         return ((indices[rows], found) for rows, found in part.each_batch(on_batch))
 
     def _climb(self, steps: float, stride: float, fresh_steps: float) -> None:
@@ -174,7 +194,7 @@ class _RiskSearch:
         for indices, found in self._each(options):
             costs[indices], values[indices] = found["options"]
         # Where the model is not defined there is nothing to gain.
-        values.nan_to_num_(-math.inf, -math.inf)
+        values = evaluator.weighted(values).nan_to_num(-math.inf, -math.inf)
         # A delta that a bound has clamped by a rounding error is still the free option.
         costs[:, 0] = 0
         shares = costs.gather(1, allocate_budget(costs, values, slack * self.w2**2)[:, None])[:, 0]

@@ -4,6 +4,10 @@ from typing import Any
 
 from flowdro.base.registry import Registry
 
+# The rows that no single attack makes: the worst choice among all their moves, which is `exact` if
+# a certificate's solver took part; and the certificate's bound.
+COMBINED, EXACT, CERTIFIED = "combined", "exact", "certified"
+
 # The attacks that are trained first, which `--flows` names.
 FLOWS: Registry[Any] = Registry("flow")
 FLOWS.register("flow", "flowdro.attacks.flow:FlowAttack", default=True)

@@ -1,16 +1,22 @@
 """What one method did to each test sample."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
 
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from flowdro import storage
-from flowdro.problem.batched import choose
+from flowdro.metrics.base import Answers, Metric
+from flowdro.metrics.registry import METRICS
+from flowdro.storage import Tensors
+
+# The metrics that every row of a table shows where they apply, and those that get an error too.
+_USUAL = ("risk", "accuracy", "balanced_accuracy", "auc", "rmse")
+_WITH_ERROR = ("risk", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -21,16 +27,14 @@ class AttackResult:
         cost: Each sample's squared distance, shape (n,).
         loss: Each sample's loss, shape (n,).
         label: Each sample's label.
-        moved: The first samples as the method left them, for pictures.
+        moved: The first samples as the method left them, or all of them.
         seconds: The time that the method took, less any search for its radius or multiplier.
         prediction: Each sample's predicted class, if the model classifies.
-        squared_error: Each sample's mean squared residual, if the model is a regression.
-        infeasible: Whether each sample left the bounds. Version 1 of the file has no such record.
-        nearest: The squared distance of a mistake that was found for each sample, even if the
-            budget did not buy it; infinity if none was.
-        nearest_moved: The first samples as those mistakes.
-        scores: Each sample's logits, if there are few classes.
+        scores: Each sample's logits, unless there are many classes; or a regression's values.
+        infeasible: Whether each sample left the bounds or broke a rule, if that was recorded.
         gradients: The model's gradients for each sample, counted like `seconds`, if that is known.
+        candidates: Further moves that the method found for every sample, whatever they cost.
+        own_w2: The distance by which a flow moves these samples before it is brought to the radius.
     """
 
     cost: Tensor
@@ -39,12 +43,11 @@ class AttackResult:
     moved: Tensor
     seconds: float
     prediction: Tensor | None = None
-    squared_error: Tensor | None = None
-    infeasible: Tensor | None = None
-    nearest: Tensor | None = None
-    nearest_moved: Tensor | None = None
     scores: Tensor | None = None
+    infeasible: Tensor | None = None
     gradients: float | None = None
+    candidates: tuple["AttackResult", ...] = ()
+    own_w2: float | None = None
 
     @property
     def w2(self) -> float:
@@ -52,83 +55,97 @@ class AttackResult:
         return math.sqrt(self.cost.double().mean())
 
     @property
+    def answers(self) -> Answers:
+        """What a metric reads."""
+        label = self.label if self.prediction is None else self.label.view(-1).long()
+        return Answers(label, self.loss, self.prediction, self.scores)
+
+    @property
     def wrong(self) -> Tensor | None:
         """Whether each sample is misclassified."""
         return None if self.prediction is None else self.prediction != self.label.view(-1)
 
     @property
-    def mistaken(self) -> Tensor:
-        """`wrong`, by which a regression gets no sample wrong."""
-        return torch.zeros_like(self.cost, dtype=torch.bool) if self.wrong is None else self.wrong
-
-    @property
     def violations(self) -> int:
-        """How many samples left the bounds, or changed a frozen coordinate."""
+        """How many samples left the bounds, or broke a rule."""
         return 0 if self.infeasible is None else int(self.infeasible.sum())
 
-    def harm(self, objective: str) -> float:
-        """The mean that the objective maximises."""
-        return (self.mistaken if objective == "error" else self.loss).double().mean().item()
+    @property
+    def feasible_cost(self) -> Tensor:
+        """`cost`, with infinity for each sample that is not known to be feasible."""
+        if self.infeasible is None:
+            return torch.full_like(self.cost, math.inf)
+        return self.cost.masked_fill(self.infeasible, math.inf)
 
-    def mistake_costs(self) -> Tensor:
-        """Each sample's squared distance to the nearest feasible mistake that this result shows."""
-        feasible = True if self.infeasible is None else ~self.infeasible
-        costs = self.cost.where(self.mistaken & feasible, math.inf)
-        return costs if self.nearest is None else costs.minimum(self.nearest)
+    def adversarial_costs(self) -> Tensor:
+        """Each sample's squared distance to the nearest adversarial example that it shows."""
+        is_wrong = torch.tensor(False) if self.wrong is None else self.wrong
+        own = self.feasible_cost.where(is_wrong, math.inf)
+        return torch.stack([own, *(each.adversarial_costs() for each in self.candidates)]).amin(0)
 
     def overspends(self, distance: float) -> bool:
         """Whether it moved the set further than `distance`, by more than a search may miss it."""
         return self.w2 > 1.01 * distance
 
-    def summary(self) -> dict[str, float]:
-        """The figures of one row of the result table. `_se` is a standard error over samples."""
-        row = {"w2": self.w2} | _mean_and_error("risk", self.loss)
-        if self.wrong is not None:
-            row |= _mean_and_error("accuracy", ~self.wrong) | self._by_class()
-        if self.squared_error is not None:
-            row["rmse"] = math.sqrt(self.squared_error.double().mean())
+    def summary(
+        self, metric: Metric | None = None, weights: Tensor | None = None
+    ) -> dict[str, float]:
+        """One row of the result table, with the usual metrics and this one."""
+        answers, row = self.answers, {"w2": self.w2}
+        metrics = [METRICS[name](name) for name in _USUAL]
+        for each in metrics if metric is None else [*metrics, metric]:
+            if each.can_read(answers):
+                row[each.name] = each.value(answers, weights)
+                if each is metric or each.name in _WITH_ERROR:
+                    row[f"{each.name}_se"] = each.standard_error(answers, weights)
         top = self.cost.double().topk(math.ceil(len(self.cost) / 10)).values.sum()
-        share = (top / self.cost.double().sum()).item() if top > 0 else 0.0
-        gradients = math.nan if self.gradients is None else self.gradients
-        return row | {"top_tenth_share": share, "seconds": self.seconds, "gradients": gradients}
+        row["top_tenth_share"] = (top / self.cost.double().sum()).item() if top > 0 else 0.0
+        row["seconds"] = self.seconds
+        row["gradients"] = math.nan if self.gradients is None else self.gradients
+        return row if self.own_w2 is None else row | {"own_w2": self.own_w2}
 
-    def _by_class(self) -> dict[str, float]:
-        """The mean recall, and the mean AUC of each class against the rest."""
-        members = [self.label.view(-1) == each for each in self.label.unique()]
-        recalls = [1 - self.mistaken[member].double().mean().item() for member in members]
-        row = {"balanced_accuracy": sum(recalls) / len(recalls)}
-        if self.scores is not None and len(members) > 1:
-            logits = torch.nn.functional.pad(self.scores, (int(self.scores.shape[1] == 1), 0))
-            chances = logits.double().log_softmax(dim=1)[:, self.label.unique().long()]
-            row["auc"] = roc_auc_score(torch.stack(members, dim=1), chances)
-        return row
+    @classmethod
+    def chosen(cls, options: Sequence[Self], choice: Tensor) -> Self:
+        """Each sample as it is in the option of that index. It has taken no time of its own."""
+        every = [option._tensors() for option in options]
+        tensors = {}
+        for name in set.intersection(*map(set, every)):
+            count = min(len(each[name]) for each in every)
+            tensors[name] = every[0][name][:count].clone()
+            for index, each in enumerate(every):
+                is_taken = choice[:count] == index
+                tensors[name][is_taken] = each[name][:count][is_taken]
+        return cls(**tensors, seconds=0.0, gradients=0.0)  # type: ignore[arg-type]
 
-    def where(self, condition: Tensor, other: Self) -> Self:
-        """This result for the samples whose condition holds, and `other` for the rest."""
-        mixed = {
-            name: choose(condition[: len(mine)], mine, getattr(other, name))
-            for name, mine in self._tensors().items()
-            if not name.startswith("nearest") and getattr(other, name) is not None
-        }
-        return replace(self, **mixed)  # type: ignore[arg-type]
+    def timed_as(self, *others: Self) -> Self:
+        """The same result, with the seconds and the gradients that those took together."""
+        gradients = sum(other.gradients or 0.0 for other in others)
+        return replace(self, seconds=sum(other.seconds for other in others), gradients=gradients)
 
     def save(self, path: Path) -> None:
         """Write the result to a safetensors file."""
-        facts = {"seconds": self.seconds, "gradients": self.gradients}
-        storage.ATTACK_RESULT.write_tensors(path, self._tensors(), facts)
+        tensors = self._tensors()
+        for index, candidate in enumerate(self.candidates):
+            tensors |= {f"{index}.{name}": each for name, each in candidate._tensors().items()}
+        facts = {"seconds": self.seconds, "gradients": self.gradients, "own_w2": self.own_w2}
+        storage.ATTACK_RESULT.write_tensors(path, tensors, facts)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        """The inverse of `save`."""
+    def load(cls, path: Path) -> Self | None:
+        """The inverse of `save`; or None if there is no such file, or it lacks its candidates."""
+        if not path.exists():
+            return None
         tensors, facts = storage.ATTACK_RESULT.read_tensors(path)
-        return cls(**tensors, seconds=facts["seconds"], gradients=facts["gradients"])
+        if facts.pop("lacks_candidates", False):
+            return None
+        groups: dict[str, Tensors] = {}
+        for key, tensor in tensors.items():
+            index, _, name = key.rpartition(".")
+            groups.setdefault(index, {})[name] = tensor
+        own = groups.pop("")
+        candidates = [cls(**groups[index], seconds=0.0) for index in sorted(groups, key=int)]  # type: ignore[arg-type]
+        return cls(**own, **facts, candidates=tuple(candidates))  # type: ignore[arg-type]
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> Tensors:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
-
-
-def _mean_and_error(name: str, values: Tensor) -> dict[str, float]:
-    values = values.double()
-    error = values.std(correction=int(len(values) > 1)) / math.sqrt(len(values))
-    return {name: values.mean().item(), f"{name}_se": error.item()}

@@ -10,18 +10,13 @@ import torch
 from torch import Tensor
 
 from flowdro import storage
-from flowdro.attacks.base import Attack
-from flowdro.attacks.comparison import EXACT, Comparison, nearest_mistakes
 from flowdro.attacks.evaluator import AttackEvaluator
-from flowdro.attacks.nearest import cheapest_mistakes
 from flowdro.attacks.progress import SavedProgress
-from flowdro.attacks.result import AttackResult
 from flowdro.base.errors import RunError
 from flowdro.bounds.base import Certificate
-from flowdro.bounds.certified_error import certified_accuracy, reach
+from flowdro.bounds.certified_error import reach
 from flowdro.bounds.registry import CERTIFICATES
 from flowdro.models.trees import UnreadableError
-from flowdro.problem.batched import choose
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel
 
@@ -58,25 +53,6 @@ class Certification:
                 "--certificate.seconds 0 runs without it."
             )
 
-    def added_to(
-        self, comparison: Comparison, evaluator: AttackEvaluator, *others: Comparison
-    ) -> Comparison:
-        """The comparison with the bound's row, and with that of an exact certificate's mistakes.
-
-        Args:
-            others: Further attacks on the same samples, whose mistakes count too.
-        """
-        if self.points is not None and comparison.distance:
-            solver = ExactMistakes(self.points, *nearest_mistakes(comparison, *others))
-            result = solver.run(evaluator, comparison.distance)
-            results, attacks = (
-                comparison.results | {EXACT: result},
-                comparison.attacks | {EXACT: solver},
-            )
-            comparison = replace(comparison, results=results, attacks=attacks)
-        self.check(comparison.mistake_costs())
-        return replace(comparison, certified=certified_accuracy(self.radii, comparison.distance))
-
     def save(self, path: Path) -> None:
         tensors = {"radii": self.radii} | ({} if self.points is None else {"points": self.points})
         facts = {"method": self.method, "is_cut_short": self.is_cut_short}
@@ -86,25 +62,6 @@ class Certification:
     def load(cls, path: Path) -> Self:
         tensors, facts = storage.CERTIFICATION.read_tensors(path)
         return cls(facts["method"], tensors["radii"], tensors.get("points"), facts["is_cut_short"])
-
-
-class ExactMistakes(Attack):
-    """An exact certificate's mistakes, and those of the attacks wherever they are nearer."""
-
-    label, colour = "exact solver", "#aa4499"
-    description = "The nearest mistakes that the certificate's solver or any attack has found."
-
-    def __init__(self, points: Tensor, known_costs: Tensor, known: Tensor) -> None:
-        super().__init__()
-        self.points, self.known_costs, self.known = points, known_costs, known
-
-    def run(self, evaluator: AttackEvaluator, radius: float) -> AttackResult:
-        own = evaluator.measure(lambda rows, x, y: self.points[rows].to(x)).mistake_costs()
-        count, nearest = len(self.known), self.points.clone()
-        nearest[:count] = choose(self.known_costs < own[:count], self.known, nearest[:count])
-        find = lambda rows, x, y: nearest[rows].to(x)  # noqa: E731
-        found = cheapest_mistakes(evaluator, evaluator.clean(), find, radius)
-        return replace(found, seconds=0.0, gradients=None)
 
 
 def certificate_for(target: TargetModel, effort: int) -> tuple[str, Certificate]:
@@ -130,14 +87,20 @@ def certify_samples(
     radius: float,
     seconds: float,
     path: Path | None = None,
+    worth: Tensor | None = None,
 ) -> Certification:
     """Certify as far as the bound at this radius needs, and as the time allows.
 
     Args:
         mistake_costs: Each sample's squared distance to the nearest known mistake.
         path: Where the result is kept, and never computed twice.
+        worth: How much the metric loses if each sample is misclassified. By default, all the same.
     """
-    if path and path.exists():
+    if (
+        path
+        and path.exists()
+        and not storage.CERTIFICATION.read_tensors(path)[1].get("is_outdated")
+    ):
         return Certification.load(path)
     name, certificate = certificate_for(evaluator.target, evaluator.config.steps)
     size = certificate.batch_size
@@ -148,6 +111,7 @@ def certify_samples(
             certificate,
             mistake_costs,
             seconds,
+            torch.ones_like(mistake_costs) if worth is None else worth,
         )
         search.run(radius)
         found = Certification(name, search.low, search.points, search.is_cut_short)
@@ -162,10 +126,17 @@ class _RadiusSearch:
     """For each sample, the radius that is proved (`low`), and one that cannot be (`high`)."""
 
     def __init__(
-        self, evaluator: AttackEvaluator, certificate: Certificate, costs: Tensor, seconds: float
+        self,
+        evaluator: AttackEvaluator,
+        certificate: Certificate,
+        costs: Tensor,
+        seconds: float,
+        worth: Tensor,
     ) -> None:
         self.evaluator, self.certificate, self.seconds = evaluator, certificate, seconds
-        self.high = _BEYOND * costs.double().sqrt()
+        # A sample that is worth k times as much is moved up to √k times as far.
+        self.scales = (worth / worth[worth > 0].mean()).nan_to_num(0).double().sqrt()
+        self.high = (_BEYOND * costs.double().sqrt()).where(worth > 0, 0)
         self.low, self.is_cut_short = torch.zeros_like(self.high), False
         self.points: Tensor | None = None
         evaluator.listener.begin(evaluator.stage)
@@ -175,14 +146,14 @@ class _RadiusSearch:
             self._attempt(self.high > 0, self.high, rough=False)
             return
         # Beyond the reach of the budget, a larger radius does not move the bound.
-        limit = min(reach(self.high, radius), 8 * radius) * 1.02
-        self._attempt(self.high > 0, self.high.clamp(max=limit), rough=True)
+        limit = min(reach(self.high, radius, self.scales), 8 * radius) * 1.02
+        self._attempt(self.high > 0, self.high.minimum(limit * self.scales), rough=True)
         for turn in range(_ROUNDS):
             unknown = self.low < self.high * (1 - _TOLERANCE)
             if self.is_cut_short or not unknown.any():
                 break
-            if not (unknown := unknown & (self.low < limit)).any():
-                if reach(self.low, radius) < limit:
+            if not (unknown := unknown & (self.low < limit * self.scales)).any():
+                if reach(self.low, radius, self.scales) < limit:
                     break
                 limit *= 1.5
                 continue
@@ -192,13 +163,13 @@ class _RadiusSearch:
                 if is_exact
                 else self.low.lerp(self.high.nan_to_num(), 0.5 if turn else 0.85)
             )
-            self._attempt(unknown, caps := caps.clamp(max=limit), rough=False)
+            self._attempt(unknown, caps := caps.minimum(limit * self.scales), rough=False)
             failed = unknown & (self.low < caps)
             self.high = torch.where(failed, self.low if is_exact else caps, self.high)
 
     def _attempt(self, chosen: Tensor, caps: Tensor, rough: bool) -> None:
         evaluator, indices = self.evaluator, chosen.nonzero()[:, 0]
-        part = replace(evaluator, samples=evaluator.samples.subset(indices))
+        part = evaluator.subset(indices)
         work = partial(self._on_batch, caps[indices], rough)
         for rows, found in part.each_batch(work) if len(indices) else ():
             if "radius" not in found:

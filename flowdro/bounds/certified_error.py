@@ -1,44 +1,59 @@
-"""From certified radii to bounds on the worst-case error: of the test set, and of the population.
+"""From certified radii to bounds on the worst case: of the test set, and of the population.
 
 With c(x) at most the distance from x to a mistake, the error within a W₂ radius r is at most
 λr² + E[(1 − λc²)₊] for every λ ≥ 0.
 
 References:
-    Gao and Kleywegt (2023), Distributionally Robust Stochastic Optimization with Wasserstein
-    Distance.
+    Gao and Kleywegt (2023), https://arxiv.org/abs/1604.02199
 """
 
 import math
 
 import numpy as np
+import torch
 from scipy.optimize import brentq
 from scipy.special import rel_entr
 from torch import Tensor
+
+from flowdro.metrics.base import Answers, Metric
+from flowdro.metrics.options import Options
 
 # The values of 1/√λ that the population's bound tries, as multiples of the radius.
 _REACHES = 2 ** (np.arange(1, 17) / 3)
 
 
-def certified_accuracy(radii: Tensor, radius: float) -> float:
-    """One less the least of those bounds: a knapsack, in which the last sample counts in part.
+def certified_options(
+    metric: Metric, clean: Answers, radii: Tensor, weights: Tensor | None
+) -> Options:
+    """More than an attacker can do: any other decision, at just the certified radius.
+
+    Their `limit` therefore bounds a metric that `is_certifiable`.
 
     Example:
-        >>> import torch
-        >>> certified_accuracy(torch.tensor([0.0, 1.0, 2.0, 9.0]), radius=1.0)
+        >>> from flowdro.metrics.accuracy import Accuracy
+        >>> label = torch.zeros(4, dtype=torch.long)
+        >>> clean, radii = Answers(label, 0 * label, label), torch.tensor([0.0, 1.0, 2.0, 9.0])
+        >>> certified_options(Accuracy("accuracy", "ab"), clean, radii, None).limit(1.0)
         0.3125
     """
-    costs = radii.double().square().sort().values
-    spent, budget = costs.cumsum(dim=0), len(costs) * radius**2
-    whole = int((spent <= budget).sum())
-    part = 0.0 if whole == len(costs) else (budget - costs[:whole].sum()) / costs[whole]
-    return 1 - (whole + float(part)) / len(costs)
+    any_wrong = (clean.label + 1) % len(metric.classes)
+    decisions = [any_wrong, *(torch.full_like(any_wrong, each) for each in metric.target_classes())]
+    answers = [clean, *(Answers(clean.label, clean.loss, each) for each in decisions)]
+    squares = radii.double().square()
+    costs = torch.stack([torch.zeros_like(squares), *[squares] * len(decisions)], dim=1)
+    return Options(metric, answers, costs, weights)
 
 
-def reach(radii: Tensor, radius: float) -> float:
-    """The radius of the first sample that the budget cannot buy whole, or infinity."""
-    ranked = radii.double().sort().values
-    unbought = ranked[ranked.square().cumsum(dim=0) > len(radii) * radius**2]
-    return unbought[0].item() if len(unbought) else math.inf
+def reach(radii: Tensor, radius: float, scales: Tensor) -> float:
+    """The radius of the first sample that the budget cannot move, as a multiple of its scale.
+
+    Samples are moved in the order of that multiple. If all can be, it is infinite.
+    """
+    budget = len(radii) * radius**2
+    radii, scales = radii.double()[scales > 0], scales[scales > 0]
+    ranked, order = (radii / scales).sort()
+    beyond = ranked[radii[order].square().cumsum(dim=0) > budget]
+    return beyond[0].item() if len(beyond) else math.inf
 
 
 def population_accuracy(radii: Tensor, radius: float, confidence: float) -> float:

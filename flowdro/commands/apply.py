@@ -33,7 +33,8 @@ class ApplyConfig:
         radius: Which of the run's radii to use, if it has several.
         mechanism: Which of the mechanisms of a `privatize` run to use. By default dpm-minmax.
         overwrite: Replace the file `out` if it exists.
-        method: Of an `attack` run: flow, guided-flow, any other of its attacks, or `strongest`.
+        method: Of an `attack` run: flow, guided-flow, any other attack, a shift by its name,
+            or `strongest`, which is what the run's headline shows.
             By default the first of these that it has. All but flow need the run's model and data.
         model: Another model than the run's, as file.py:name; or the model of a saved guided flow.
         weights: That model's weights.
@@ -58,8 +59,7 @@ def apply(config: ApplyConfig, listener: ProgressListener) -> Summary:
         raise InputError("give a run, the data and the output: apply RUN --data IN --out OUT.")
     source, out = Path(config.data).expanduser(), Path(config.out).expanduser()
     path = Path(config.run).expanduser()
-    needed = ["results.csv"] * (config.method == "strongest")
-    run = None if path.is_file() else RunFolder.finished(path, "flows/*", "mechanisms/*", *needed)
+    run = None if path.is_file() else RunFolder.finished(path, "flows/*", "mechanisms/*")
     if out.exists() and not config.overwrite:
         raise InputError(f"{out} exists. Choose another --out, or pass --overwrite to replace it.")
 
@@ -122,26 +122,22 @@ def _run_mover(
     method = config.method or next(iter(flows), "strongest")
 
     from flowdro.api.problems import domain_of
-    from flowdro.commands.apply_attack import AttackedModel, strongest_method
+    from flowdro.commands.apply_attack import AttackedModel
     from flowdro.training.devices import choose_device
 
-    notes = []
-    if method == "strongest":
-        method = strongest_method(run, radius)
-        notes.append(f"The method is {method}, which was the strongest on the run's test data.")
     if method in FLOWS and method not in flows:
         raise InputError(f"the run in {run.path} has no {method}. Add it to the run's --flows.")
     if config.mechanism is not None:
         raise InputError(f"the run in {run.path} has no mechanisms. Leave --mechanism out.")
     if method == "flow":
-        return _file_mover(flows[method], replace(config, method=method))[0], notes
+        return _file_mover(flows[method], replace(config, method=method))[0], []
     attacked = AttackedModel(run, config.model, config.weights, choose_device(config.accelerator))
     if method in flows:
-        return _Mover.of(attacked.flow(flows[method])), notes + attacked.notes
+        return _Mover.of(attacked.flow(flows[method])), attacked.notes
     move, problem = attacked.attack(method, radius, flows, source, listener), attacked.problem
     schema = problem.schema
     domain = domain_of(schema) if schema.columns else problem.target.domain
-    return _Mover(move, schema, domain, needs_labels=True), notes + attacked.notes
+    return _Mover(move, schema, domain, needs_labels=True), attacked.notes
 
 
 def _release(file: Path, source: Path, out: Path, config: ApplyConfig) -> tuple[str, list[str]]:

@@ -1,43 +1,38 @@
-"""The ways of `flowdro apply` that need the model: a guided flow, and the per-sample attacks."""
+"""The ways of `flowdro apply` that need the model: a guided flow, the attacks and the shifts."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 import torch
+from torch import Tensor
 
+from flowdro.ambiguity.registry import SETS
+from flowdro.ambiguity.settings import AssessmentSettings
 from flowdro.api.worst_case import WorstCase, load_with_notes
-from flowdro.attacks.comparison import EXACT, compare, row_name, strongest_row
-from flowdro.attacks.evaluator import AttackEvaluator
-from flowdro.attacks.registry import ATTACKS
+from flowdro.assessment.aim import metric_for
+from flowdro.assessment.assess import assess_problem
+from flowdro.assessment.result import Assessment
+from flowdro.attacks.comparison import row_name
+from flowdro.attacks.registry import ATTACKS, COMBINED, EXACT
 from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
-from flowdro.datamodules.adapters.adapt import as_samples
+from flowdro.bounds.config import CertificateConfig
+from flowdro.datamodules.core.iteration import drawn_order
 from flowdro.datamodules.formats.base import Move
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.datamodules.rewrite import read_like
+from flowdro.flows.guided import GuidedFlow
 from flowdro.jobs.attack.config import AttackConfig
-from flowdro.jobs.experiment.loading import load_problem
-from flowdro.problem.estimator import Estimator
-from flowdro.problem.model import TargetModel
+from flowdro.jobs.attack.run import prepare, settings_of, weights_in
+from flowdro.problem.budget import Budget
+from flowdro.problem.problem import Problem
 from flowdro.runs.folder import RunFolder
 from flowdro.settings.stored import StoredSettings
 from flowdro.training.config import EncoderConfig
 from flowdro.training.runner import FitRunner
 
-
-def strongest_method(run: RunFolder, radius: float | None) -> str:
-    """The method that did most harm to the run's test data at that radius."""
-    table = pd.read_csv(
-        run.path / "results.csv", converters={"radius": lambda r: float(r or "nan")}
-    )
-    # A certificate's solver is no attack that can be named.
-    table = table[table["method"] != EXACT]
-    method = strongest_row(table if radius is None else table[table["radius"] == radius])["method"]
-    if method == "clean":
-        raise InputError(f"no attack in {run.path} kept to its distance. Name one: --method.")
-    return method
+# The names of the run's headline: the worst case of all its attacks together.
+_HEADLINE = ("strongest", COMBINED, EXACT)
 
 
 class AttackedModel:
@@ -47,6 +42,7 @@ class AttackedModel:
         self, run: RunFolder, model: str | None, weights: str | None, device: torch.device
     ) -> None:
         config = StoredSettings.of(run, AttackConfig).config(AttackConfig)
+        config = replace(config, fail_under=None, fail_over=None)
         if model is not None:
             config = replace(config, model=model, weights=weights)
         elif weights is not None:
@@ -59,22 +55,17 @@ class AttackedModel:
             if run.record["identity"].get(key) != contents
         ]
         runner = FitRunner(device, replace(config.trainer, devices=1))
-        self.problem = load_problem(
-            config,
-            runner,
-            objective=config.objective,
-            flow=config.flow,
-            encoder=EncoderConfig(),
-            attacked=config.evaluation,
-        )
+        self.problem = prepare(config, runner, EncoderConfig())
 
     def flow(self, file: Path) -> WorstCase:
         """One of the run's flows, guided by this model if it is a guided one."""
-        target = self.problem.target
+        target = self.problem.network
         loss = getattr(target.loss, "function", None)
         worst, notes = load_with_notes(
             file, self.device, target.model, loss, shifted=self.config.source.shifted
         )
+        if isinstance(worst._flow, GuidedFlow):
+            worst._flow.target = replace(worst._flow.target, threshold=target.threshold)
         self.notes += notes
         return worst
 
@@ -87,30 +78,67 @@ class AttackedModel:
         listener: ProgressListener,
     ) -> Move:
         """What gives, batch by batch, the samples of `source` as `method` moves them all."""
-        own = {row_name(spec): spec for spec in self.config.evaluation.methods}
-        if method not in own:
-            ATTACKS.check(method)
-        problem, schema = self.problem, self.problem.schema
-        target: TargetModel = problem.target
-        x, y = read_like(source, schema, needs_labels=True)
-        if isinstance(target, Estimator) and schema.columns:
-            target = target.on(table := TableRows.read(source, schema))
-            x = table.numbered()
-        evaluator = AttackEvaluator(
-            target,
-            problem.objective,
-            as_samples((x, y), "test").to(target.device),
-            self.config.evaluation,
-            listener,
-            kept_values=sys.maxsize,
-        )
-        # Without a radius, the flow decides the distance.
-        needed = radius is None or (method in ATTACKS and ATTACKS[method].needs_flow)
-        starts = flows if needed else {}
-        maps = {name: self.flow(file) for name, file in starts.items()}
-        found = compare(evaluator, maps, radius, methods=[own.get(method, method)], exact=True)
-        if method in found.left_out:
-            raise InputError(f"{method} cannot run: {found.left_out[method]}. Pick another.")
-        self.notes += found.warnings()
-        rows = iter(found.results[method].moved[:, : schema.shape[0]])
+        problem, config = self._on_file(source), self.config
+        metric = metric_for(problem, config.metric, config.positive)
+        result = assess_problem(problem, metric, self._settings(method, radius, flows), listener)
+        rows = iter(self._points(result, method))
         return lambda x, y: torch.stack([next(rows) for _ in x])
+
+    def _on_file(self, source: Path) -> Problem:
+        """The problem on the file's samples, in the order in which a run attacks them."""
+        schema = self.problem.schema
+        x, y = read_like(source, schema, needs_labels=True)
+        assert y is not None
+        order = drawn_order(len(x))
+        if schema.columns:
+            rows = TableRows.read(source, schema).take(order.numpy())
+            problem = self.problem.on(rows, y[order], weights_in(rows, self.config))
+        else:
+            problem = self.problem.on(x[order], y[order])
+        return replace(problem, positions=order)
+
+    def _settings(
+        self, method: str, radius: float | None, flows: dict[str, Path]
+    ) -> AssessmentSettings:
+        budget = Budget(radius) if radius is not None or not flows else self.config.budgets[-1]
+        settings = replace(
+            settings_of(self.config),
+            budgets=[budget],
+            shifts=[method if method in SETS else "any"],
+            groups=(),
+            wants_bound=False,
+            keeps_all_points=True,
+        )
+        needs_flows = settings.shifts == ["any"]
+        if method not in SETS and method not in _HEADLINE:
+            own = {row_name(spec): spec for spec in self.config.evaluation.methods}
+            if method not in own:
+                ATTACKS.check(method)
+            # Without a radius, the flow decides the distance.
+            needs_flows = radius is None or (method in ATTACKS and ATTACKS[method].needs_flow)
+            methods = [own.get(method, method)]
+            settings = replace(settings, methods=methods, certificate=CertificateConfig(seconds=0))
+        if not needs_flows:
+            return settings
+        maps = {name: self.flow(file)._flow for name, file in flows.items()}
+        return replace(settings, flows={budget: maps})
+
+    def _points(self, result: Assessment, method: str) -> Tensor:
+        if result.attacks is None:
+            points = result.points_under(method)
+            assert points is not None
+            return points
+        comparison = result.attacks.last
+        self.notes += comparison.warnings()
+        if method in comparison.left_out:
+            raise InputError(f"{method} cannot run: it needs gradients or a flow. Pick another.")
+        name = method if method in comparison.attacks else comparison.strongest
+        if name is None:
+            raise InputError("no attack kept to its distance. Name one: --method.")
+        scale = result.metric.scale
+        self.notes.append(
+            f"On this data the {scale.label} goes from {scale.written(result.clean)} to "
+            f"{scale.written(comparison.value(name))} ({name})."
+        )
+        points = comparison.results[name].moved
+        return result.problem.as_given(points[:, : result.problem.schema.shape[0]])

@@ -1,17 +1,22 @@
 """`flowdro report`: a run's report again, or one page that compares several runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flowdro.base.errors import InputError
-from flowdro.base.files import make_writable
+from flowdro.base.files import make_writable, write_text
 from flowdro.base.progress import ProgressListener
-from flowdro.jobs.registry import JOBS
-from flowdro.reporting.page import write_page, write_report
+from flowdro.jobs.registry import JOBS, Job
+from flowdro.reporting.page import page_html, write_report
 from flowdro.reporting.summary import Summary, summarise
 from flowdro.runs.folder import RunFolder
 
-_READ = ("results.csv", "config.yaml", "figures/*.png")
+if TYPE_CHECKING:
+    from flowdro.reporting.style import Plot
+
+_READ = ("results.csv", "influence.csv", "radius_curve.csv", "config.yaml", "figures/*.png")
 
 
 @dataclass
@@ -50,8 +55,7 @@ def report(config: ReportConfig, listener: ProgressListener) -> Summary:
 
 
 def _compare(runs: dict[str, RunFolder], out: Path) -> Summary:
-    import pandas as pd
-
+    from flowdro.reporting.comparison import compare_models
     from flowdro.reporting.style import render
 
     job, *others = sorted({run.record["job"] for run in runs.values()})
@@ -59,13 +63,23 @@ def _compare(runs: dict[str, RunFolder], out: Path) -> Summary:
         raise InputError(f"runs of {job} and of {others[0]} do not compare. Report them apart.")
     if job not in JOBS:
         raise InputError(f"runs of {job} do not compare. Name the folders of their tasks instead.")
+    if all("answer" in run.record for run in runs.values()):
+        summary, plots = compare_models(runs)
+    else:
+        summary, plots = _side_by_side(runs, JOBS[job])
+    pictures = [(render(draw)[0], caption) for _, caption, draw in plots]
+    write_text(out, page_html("flowdro report", summary, pictures, glossary={}))
+    return replace(summary, footer=f"Report: {out}")
+
+
+def _side_by_side(runs: dict[str, RunFolder], job: Job) -> tuple[Summary, list["Plot"]]:
+    """Every row of every run."""
+    import pandas as pd
+
     rows = [{"run": name, **row} for name, run in runs.items() for row in summarise(run).rows]
     columns = {column: "" for row in rows for column in row}
     notes = [f"{name}: {run.record['headline']}" for name, run in runs.items()]
-    headline = f"{len(runs)} runs of {job}, side by side."
-    summary = Summary(headline, [columns | row for row in rows], notes, f"Report: {out}")
-
+    headline = f"{len(runs)} runs of {job.name}, side by side."
     tables = {name: pd.read_csv(run.path / "results.csv") for name, run in runs.items()}
-    (picture,) = render(lambda: JOBS[job].draw(tables))
-    write_page(out, "flowdro report", summary, [(picture, JOBS[job].caption)], glossary={})
-    return summary
+    plot = ("runs", job.caption, partial(job.draw, tables))
+    return Summary(headline, [columns | row for row in rows], notes), [plot]

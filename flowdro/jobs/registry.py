@@ -66,9 +66,9 @@ class Job:
 _JOBS = [
     Job(
         "attack",
-        "learn the worst distribution within a W2 radius of the data",
+        "find how bad the model can get when its data shifts",
         preset="digits",
-        options=("radius", "objective", "bounds", "columns", "flows", "evaluation.methods"),
+        options=("radius", "shifts", "metric", "columns", "bounds", "fail_under", "flows"),
         overlay="reporting.figures.attacks:by_distance",
         caption="Each run's methods against distance. Only runs on the same data and loss compare.",
         keys=("method", "objective", "radius"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import chain, count
 
 from flowdro.base.errors import InputError
@@ -10,6 +10,8 @@ from flowdro.base.progress import ProgressListener
 from flowdro.jobs.experiment.config import ExperimentConfig
 from flowdro.jobs.registry import JOBS
 from flowdro.launch.ddp import DDPLauncher
+from flowdro.reporting.answer import Verdict
+from flowdro.reporting.page import write_report
 from flowdro.reporting.summary import Summary, summarise
 from flowdro.runs.folder import RunFolder, another_run, claim
 from flowdro.settings.job_config import JobConfig
@@ -55,10 +57,18 @@ def run_job(
                     stages.run_all(name, config, run, listener, ranks)
                 else:
                     (runner or module.work)(config, run, listener)
+            verdict = config.verdict(run)
+            _show_on_page(verdict, run)
             summary = with_notes(summarise(run, footer), notes)
-            if (verdict := config.verdict(run)) is None:
-                return summary
-            return replace(summary, footer=f"{verdict[1]}\n{footer}", status=0 if verdict[0] else 3)
+            return replace(summary, status=0 if verdict is None or verdict.passed else 3)
+
+
+def _show_on_page(verdict: Verdict | None, run: RunFolder) -> None:
+    """A gate is no part of a run's identity, so the page shows that of the latest command."""
+    recorded = None if verdict is None else asdict(verdict)
+    if run.record.get("verdict") != recorded:
+        run.update(verdict=recorded)
+        write_report(run)
 
 
 @contextmanager

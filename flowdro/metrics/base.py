@@ -122,6 +122,12 @@ class Metric(ABC):
         """All that a report needs to know of it."""
         return Scale(self.name, self.label, self.higher_is_better, self.is_share)
 
+    def can_read(self, answers: Answers) -> bool:
+        """Whether the answers are of its task, and hold what it reads."""
+        task = "regression" if answers.prediction is None else "classification"
+        has_scores = answers.scores is not None or self.reads in ("predictions", "loss")
+        return self.task in (task, "any") and has_scores
+
     def value(self, answers: Answers, weights: Tensor | None = None) -> float:
         """The metric. Without `weights`, all samples count equally."""
         return self.compute(answers, _or_equal(weights, answers)).item()

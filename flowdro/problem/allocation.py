@@ -111,3 +111,17 @@ def allocate_budget(costs: Tensor, gains: Tensor, budget: float) -> Tensor:
         tensor([0, 1, 1])
     """
     return Allocation(costs, gains).choice(budget)
+
+
+def nearest_within(costs: Tensor, radius: float) -> Tensor:
+    """Choose as many samples to move as a W₂ ball allows: the nearest first, until n·r² is spent.
+
+    Args:
+        costs: Each sample's squared distance, shape (n,).
+
+    Example:
+        >>> nearest_within(torch.tensor([9.0, 0.25, 1.0, 0.0]), radius=1.0)
+        tensor([False,  True,  True,  True])
+    """
+    ranked, order = costs.double().sort(stable=True)
+    return (ranked.cumsum(dim=0) <= len(costs) * radius**2)[order.argsort()]

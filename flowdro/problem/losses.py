@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -84,6 +85,34 @@ class CrossEntropy(ClassLoss):
 
     def smoothed(self, output: Tensor, y: Tensor, temperature: float) -> Tensor:
         return F.softplus(self.score(output, y), beta=1 / temperature)
+
+
+class TargetClass(CrossEntropy):
+    """For a targeted attack: whatever the label, a sample is "wrong" once it gets this class."""
+
+    def __init__(self, target: int) -> None:
+        self.target = target
+
+    def predict(self, output: Tensor) -> Tensor:
+        return self._two_classes(output).argmax(dim=1)
+
+    def score(self, output: Tensor, y: Tensor) -> Tensor:
+        return self.margin(output, y)
+
+    def margin(self, output: Tensor, y: Tensor) -> Tensor:
+        return self.margins(output, y)[:, 1]
+
+    def margins(self, output: Tensor, y: Tensor) -> Tensor:
+        return _margins(self._two_classes(output), torch.zeros_like(y))
+
+    def towards(self, y: Tensor, wrong: Tensor) -> Score:
+        return lambda output: self.margin(output, y)
+
+    def _two_classes(self, output: Tensor) -> Tensor:
+        """The greatest logit of any other class, and the target's."""
+        logits = class_logits(output)
+        others = torch.cat([logits[:, : self.target], logits[:, self.target + 1 :]], dim=1)
+        return torch.stack([others.amax(dim=1), logits[:, self.target]], dim=1)
 
 
 class RegressionLoss(Loss):

@@ -1,8 +1,10 @@
 """The one description of what is attacked, defended or perturbed."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,6 +17,8 @@ from flowdro.problem.model import TargetModel, TorchModel
 from flowdro.problem.objectives import AttackObjective
 from flowdro.problem.space import InputSpace
 
+Values = TypeVar("Values", Tensor, np.ndarray)
+
 
 @dataclass(frozen=True)
 class Background:
@@ -22,17 +26,19 @@ class Background:
 
     Attributes:
         name: The model, as a phrase.
-        loss: The name of its loss.
+        loss: Its loss, as a phrase.
         notes: Sentences on whatever reading the data changed or left out.
         seconds: The time that each pretraining took, whenever that was.
         observed: Of a table, the range of each numeric column.
+        index: That of the DataFrame that a library call was given.
     """
 
     name: str = "the model"
-    loss: str = "its loss"
+    loss: str = "the loss"
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     observed: dict[str, ColumnRule] = field(default_factory=dict)
+    index: pd.Index | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,10 @@ class Problem:
         """The name of a class. A model may know more classes than its data shows."""
         names = self.schema.classes or []
         return names[index] if index < len(names) else str(index)
+
+    def as_given(self, values: Values) -> Values:
+        """One value for each test sample, in the order in which the data was given."""
+        return values if self.positions is None else values[self.positions.argsort().numpy()]
 
     def on(self, x: Tensor | TableRows, y: Tensor, weights: Tensor | None = None) -> Self:
         """The same model, units and rules, with other test samples or rows of a table."""

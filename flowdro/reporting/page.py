@@ -3,7 +3,6 @@
 import base64
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
@@ -12,7 +11,7 @@ import jinja2
 
 from flowdro.base.errors import InputError
 from flowdro.base.files import write_text
-from flowdro.reporting.summary import Summary, read_rows, summarise
+from flowdro.reporting.summary import Summary, summarise
 from flowdro.runs.folder import RunFolder
 
 
@@ -24,8 +23,7 @@ def write_report(run: RunFolder, path: Path | None = None) -> Path:
             ((run.path / "figures" / f"{name}.png").read_bytes(), caption)
             for name, caption in record["figures"].items()
         ]
-        rows = record["rows"] if "rows" in record else read_rows(run.path / "results.csv")
-        summary = replace(summarise(run), rows=rows)
+        summary = summarise(run)
         settings = (run.path / "config.yaml").read_text(encoding="utf-8")
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing. Run again with --overwrite.") from error
@@ -36,12 +34,13 @@ def write_report(run: RunFolder, path: Path | None = None) -> Path:
         (name, quote(os.path.relpath(run.path / page, path.parent)), headline)
         for name, page, headline in record.get("links", [])
     ]
-    write_page(path, title, summary, pictures, record["glossary"], facts, settings, links)
+    write_text(
+        path, page_html(title, summary, pictures, record["glossary"], facts, settings, links)
+    )
     return path
 
 
-def write_page(
-    path: Path,
+def page_html(
     title: str,
     summary: Summary,
     pictures: Sequence[tuple[bytes, str]],
@@ -49,8 +48,8 @@ def write_page(
     facts: Mapping[str, str] | None = None,
     settings: str = "",
     links: Sequence[tuple[str, str, str]] = (),
-) -> None:
-    """Write a page with PNG `pictures` and their captions. All text is escaped.
+) -> str:
+    """A page with PNG `pictures` and their captions. All text is escaped.
 
     Args:
         links: Other reports, as (name, address, headline).
@@ -61,7 +60,7 @@ def write_page(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    page = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         title=title,
         summary=summary,
         pictures=[(base64.b64encode(png).decode(), caption) for png, caption in pictures],
@@ -70,7 +69,6 @@ def write_page(
         settings=settings,
         links=links,
     )
-    write_text(path, page)
 
 
 def _mentioned(term: str, summary: Summary) -> bool:

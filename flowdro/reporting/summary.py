@@ -7,13 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flowdro.base.text import figure
+from flowdro.reporting.answer import Answer, Verdict
 from flowdro.runs.folder import RunFolder
+
+Rows = Sequence[Mapping[str, str]]
 
 _PERCENTAGES = (
     "accuracy",
     "balanced_accuracy",
     "clean_accuracy",
     "accuracy_se",
+    "auc",
+    "recall",
+    "precision",
     "type1",
     "type2",
     "top_tenth_share",
@@ -28,15 +34,18 @@ class Summary:
         tables: More tables, by title.
         text: What is to be printed first, exactly as it is.
         status: The command's exit status.
+        answer: The ladder of figures that comes first, if there is one.
     """
 
     headline: str
-    rows: Sequence[Mapping[str, str]] = field(default_factory=list)
+    rows: Rows = field(default_factory=list)
     notes: Sequence[str] = field(default_factory=list)
     footer: str = ""
-    tables: Mapping[str, Sequence[Mapping[str, str]]] = field(default_factory=dict)
+    tables: Mapping[str, Rows] = field(default_factory=dict)
     text: str = ""
     status: int = 0
+    answer: Answer | None = None
+    verdict: Verdict | None = None
 
 
 def summarise(run: RunFolder, footer: str = "") -> Summary:
@@ -45,7 +54,15 @@ def summarise(run: RunFolder, footer: str = "") -> Summary:
     rows = record.get("rows")
     if rows is None:
         rows = read_rows(run.path / "results.csv", record["columns"])
-    return Summary(record["headline"], rows, record["notes"], footer, record.get("tables", {}))
+    return Summary(
+        record["headline"],
+        rows,
+        record["notes"],
+        footer,
+        record.get("tables", {}),
+        answer=Answer.from_record(record["answer"]) if "answer" in record else None,
+        verdict=Verdict(**record["verdict"]) if record.get("verdict") else None,
+    )
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None) -> list[dict[str, str]]:
@@ -63,7 +80,7 @@ def cell(column: str, text: str) -> str:
     except ValueError:
         return text
     if column in _PERCENTAGES:
-        return f"{value:.2%}"
+        return f"{value:.1%}"
     if column.endswith("seconds"):
         return f"{value:.2f}"
     if column == "gradients":

@@ -10,6 +10,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.files import digest
 from flowdro.base.imports import is_spec, source_file
 from flowdro.datamodules.core.options import DataSource, LoaderConfig
+from flowdro.reporting.answer import Verdict
 from flowdro.runs.folder import RunFolder
 from flowdro.runs.tracking import WandbConfig
 from flowdro.settings.parsing import Origin, replaced, values_of
@@ -155,7 +156,7 @@ class JobConfig(RunConfig):
         """Whether a finished run with this identity went as far as these settings ask."""
         return True
 
-    def verdict(self, run: RunFolder) -> tuple[bool, str] | None:
+    def verdict(self, run: RunFolder) -> Verdict | None:
         """Whether a finished run passes any test that these settings put, and why."""
         return None
 

@@ -170,6 +170,8 @@ def _as_yaml(text: str, hint: Any) -> str:
     if not lists or text == "null":
         return text
     bracketed = text.lstrip().startswith("[")
+    if str in _options(hint) and not bracketed:
+        return text
     if get_args(lists[0]) != (str,):
         # "0,5" may be a half as well as two numbers, so it is passed on as text, to be refused.
         return text if bracketed else f"[{json.dumps(text) if ',' in text else text}]"

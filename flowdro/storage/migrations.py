@@ -52,10 +52,10 @@ FORMER_SETTINGS: dict[str, dict[str, Any]] = {
     "attack": {
         "assume_rules": False,
         "flows": ["flow"],
-        "match": "flow",
         "certificate.seconds": 0.0,
         "evaluation.methods": ["flow+refine", "pgd-l2", "pgd-linf", "wrm"],
         "objective": "risk",
+        "shifts": ["any"],
     },
     "defend": {
         "assume_rules": False,
@@ -115,6 +115,17 @@ def _distrust_old_pretraining(stored: Stored) -> None:
         stored.facts["stale_outcomes"] = True
 
 
+@migration("run", to=2)
+def _add_what_an_attack_judged(stored: Stored) -> None:
+    """Release 1 reported the attacks' own objective, at the distance of the flow."""
+    record, identity = stored.facts, stored.facts.get("identity")
+    if record["job"] != "attack" or identity is None:
+        return
+    record["flows_set_distance"] = identity.get("match", "flow") == "flow"
+    if "flows" not in identity and identity.get("objective", "risk") == "risk":
+        identity["metric"] = "risk"
+
+
 # Trained networks.
 
 
@@ -137,6 +148,23 @@ def _rename_the_opponent(stored: Stored) -> None:
 @migration("outcome", to=2)
 def _leave_the_gradients_uncounted(stored: Stored) -> None:
     stored.facts.setdefault("gradients", None)
+
+
+@migration("outcome", to=3)
+def _keep_scores_for_every_metric(stored: Stored) -> None:
+    tensors = stored.tensors
+    # Only the distances of the nearest adversarial examples were kept, so those are sought again.
+    stored.facts["lacks_candidates"] = tensors.pop("nearest", None) is not None
+    tensors.pop("nearest_moved", None)
+    if "squared_error" in tensors:
+        # These values have the stored residuals' size, which is all that was kept of them.
+        label = tensors["label"].double().reshape(len(tensors["label"]), -1)
+        tensors["scores"] = label + tensors.pop("squared_error").double().sqrt()[:, None]
+    elif "scores" in tensors:
+        scores = tensors["scores"].double()
+        if scores.shape[1] == 1:
+            scores = scores * scores.new_tensor([0.0, 1.0])
+        tensors["scores"] = scores
 
 
 # Private models.

@@ -13,10 +13,10 @@ from flowdro.flows.config import FlowConfig, GuidedConfig
 from flowdro.flows.guidance import guided_constraints, typical_slope
 from flowdro.flows.guided import GuidedFlow
 from flowdro.lightning_modules.guided_block import GuidedFlowBlock
+from flowdro.problem.allocation import nearest_within
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import RegressionLoss, for_training
 from flowdro.problem.problem import Problem
-from flowdro.problem.worst_error import bought_mistakes
 from flowdro.training.batches import Batches
 from flowdro.training.calibration import calibrate
 from flowdro.training.isolation import seeded
@@ -90,6 +90,6 @@ def _allocate_budget(flow: GuidedFlow, samples: Samples, radius: float) -> None:
     flow.stretch.copy_(flow.block(0).multiplier * (30 * radius) ** 2)
     batches = in_order(samples, fitting_batch_size(samples, 250), flow.stretch.device)
     costs = torch.cat([flow.domain.cost(x, flow(x, y)).cpu() for _, x, y in batches]).sort().values
-    bought = int(bought_mistakes(costs, radius).sum())
+    bought = int(nearest_within(costs, radius).sum())
     furthest = costs[bought].item() if bought < len(costs) else 4 * max(costs[-1].item(), radius**2)
     flow.stretch.copy_(flow.block(0).multiplier * furthest)

@@ -62,7 +62,7 @@ def test_a_linear_classifier_loses_its_nearest_samples():
 
 def test_it_beats_pgd_with_the_gradients_that_it_was_given(worst, digits, digits_model):
     table = flowdro.evaluate(digits_model, digits["test"], worst, methods=["pgd-l2"], steps=20)
-    _, flow, pgd = (row for _, row in table.iterrows())
+    _, flow, pgd, _ = (row for _, row in table.iterrows())
     assert (flow["method"], flow["gradients"], pgd["gradients"]) == ("guided-flow", 3, 20)
     assert flow["w2"] == pytest.approx(pgd["w2"], rel=0.01)
     if worst.objective == "risk":

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import flowdro
-from flowdro.problem.worst_error import worst_error
+from flowdro.problem.allocation import nearest_within
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 5))
@@ -19,7 +19,7 @@ LOGISTIC = LogisticRegression().fit(X, Y)
 def exact_accuracy(threshold=0):
     margins = (2 * Y - 1) * (LOGISTIC.decision_function(X) - threshold)
     distances = torch.tensor(margins / np.linalg.norm(LOGISTIC.coef_)).clamp(min=0)
-    return 1 - worst_error(distances**2, 0.3)[0]
+    return 1 - nearest_within(distances**2, 0.3).double().mean().item()
 
 
 class Rounded(nn.Module):
@@ -34,14 +34,14 @@ class Rounded(nn.Module):
 )
 def test_it_comes_within_a_point_of_the_closed_form(model):
     table = flowdro.evaluate(model, (X, Y), radius=0.3, objective="error").set_index("method")
-    assert [*table.index] == ["clean", "black-box"]
+    assert [*table.index[:2]] == ["clean", "black-box"]
     assert table["w2"].max() <= 0.3
     assert 0 <= table["accuracy"]["black-box"] - exact_accuracy() + 0.004 <= 0.014
 
 
 def test_a_tuned_threshold_counts_as_the_model_applies_it():
     model = FixedThresholdClassifier(LOGISTIC, threshold=0.8).fit(X, Y)
-    clean, worst = flowdro.evaluate(model, (X, Y), radius=0.3)["accuracy"]
+    clean, worst, _ = flowdro.evaluate(model, (X, Y), radius=0.3)["accuracy"]
     assert clean == model.score(X, Y)
     assert worst == pytest.approx(exact_accuracy(np.log(4)), abs=0.011)
 

@@ -5,10 +5,10 @@ from torch import nn
 
 from flowdro.attacks.min_norm import min_norm_attack
 from flowdro.attacks.refine import Refinement
+from flowdro.problem.allocation import nearest_within
 from flowdro.problem.batched import norm
 from flowdro.problem.domain import Domain
 from flowdro.problem.preflight import make_target
-from flowdro.problem.worst_error import worst_error
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -53,10 +53,12 @@ def test_a_local_maximum_of_the_margin_is_not_fallen_back_into():
 
 
 def test_foolbox_adds_next_to_nothing(evaluator_for, digits, digits_model):
-    ours, (x, y) = Refinement().run(evaluator_for("error"), 0.3).mistake_costs(), digits["test"]
+    ours, (x, y) = Refinement().run(evaluator_for("error"), 0.3).adversarial_costs(), digits["test"]
     model = foolbox.PyTorchModel(digits_model, bounds=(0, 1), device="cpu")
     theirs = foolbox.attacks.DDNAttack(steps=200).run(model, x, y).detach()
     costs = norm(theirs - x).square().where(digits_model(theirs).argmax(dim=1) != y, torch.inf)
-    alone, together = (worst_error(each, 0.3)[0] for each in (ours, ours.minimum(costs)))
+    alone, together = (
+        nearest_within(each, 0.3).double().mean().item() for each in (ours, ours.minimum(costs))
+    )
     assert together - alone <= 1.01 / 360
-    assert alone >= worst_error(costs, 0.3)[0]
+    assert alone >= nearest_within(costs, 0.3).double().mean().item()

@@ -47,8 +47,8 @@ def along_weights(model, x, y, radius):
 
 def test_without_a_flow_every_attack_gets_the_radius(linear):
     table = linear(radius=0.5).set_index("method")
-    assert list(table.index) == ["clean", "refine", "pgd-l2", "pgd-linf", "wrm"]
-    assert table["w2"][1:].tolist() == pytest.approx([0.5] * 4, rel=0.005)
+    assert list(table.index) == ["clean", "refine", "pgd-l2", "pgd-linf", "wrm", "combined"]
+    assert table["w2"][1:].tolist() == pytest.approx([0.5] * 5, rel=0.005)
     assert table["risk"]["refine"] - table["risk"]["clean"] == pytest.approx(2.5, rel=0.01)
 
 
@@ -59,7 +59,7 @@ def test_a_function_is_measured_like_any_attack(linear):
 
     table = linear(radius=0.5, methods=[vandal, along_weights]).set_index("method")
     rises = table["risk"] - table["risk"]["clean"]
-    assert rises.to_dict() == pytest.approx({"clean": 0, "vandal": 0, "along_weights": 2.5})
+    assert rises[["vandal", "along_weights", "combined"]].tolist() == pytest.approx([0, 2.5, 2.5])
     assert table["admissible"].all()
 
 
@@ -118,7 +118,8 @@ def test_only_an_admissible_attack_becomes_the_headline(attack, results):
     table, page = results(run).set_index("method"), (run / "report.html").read_text()
     assert table["admissible"].tolist() == [True, False, False, True]
     assert table["risk"]["greedy"] > table["risk"]["fgm"] > table["risk"]["clamped"]
-    assert "(clamped). This is the worst" in page
+    assert table["accuracy"]["greedy"] < table["accuracy"]["clamped"]
+    assert f"{table['accuracy']['clamped']:.1%} under the worst manipulation" in page
     assert "greedy overspends" in page
     assert "fgm leaves the bounds" in page
     assert not (run / "flows").exists()

@@ -4,7 +4,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowdro.bounds.certified_error import certified_accuracy, population_accuracy
+from flowdro.bounds.certified_error import certified_options, population_accuracy
+from flowdro.metrics.accuracy import Accuracy
+from flowdro.metrics.base import Answers
+
+
+def certified_accuracy(radii, radius):
+    label = torch.zeros(len(radii)).long()
+    clean = Answers(label, label, label)
+    return certified_options(Accuracy("accuracy", "ab"), clean, radii, None).limit(radius)
 
 
 @given(st.lists(st.floats(0, 5), min_size=1, max_size=20), st.floats(0.01, 3))

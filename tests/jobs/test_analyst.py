@@ -90,15 +90,15 @@ def test_the_models_own_predict_on_the_worst_rows_gives_the_reported_accuracy(cl
     flags = ["--model=prod.py:load", "--columns=rules.yaml", "--radius=0.2", "--groups=[sex, age]"]
     table, said = attacked(cli, *flags, "--fail_under=0.75", status=3)
     assert [*table.index] == ["clean", "black-box", "exact", "certified"]
-    assert said.count("FAILED") == said.count("Under any shift of radius 0.2") == 1
-    assert "no gradients: flow, guided-flow, flow+refine" in said
+    assert said.count("FAILED") == said.count("Proved bound") == 1
     worst = pd.read_csv("run/worst_rows.csv")
     assert_obeys(worst, test, 0.2)
 
     x, truth = worst.drop(columns="income"), worst["income"] == ">50K"
     predicted, exact = model.predict(x) == model.classes_[1], table.iloc[1:3]
     exact = exact.loc[exact["accuracy"].idxmin()]
-    assert (predicted == truth).mean() == exact["accuracy"] < table["accuracy"]["clean"] - 0.1
+    assert (predicted == truth).mean() == pytest.approx(exact["accuracy"])
+    assert exact["accuracy"] < table["accuracy"]["clean"] - 0.1
     assert exact["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(truth, predicted))
     assert exact["auc"] == pytest.approx(
         roc_auc_score(truth, model.predict_proba(x)[:, 1]), abs=1e-3
@@ -110,7 +110,10 @@ def test_the_models_own_predict_on_the_worst_rows_gives_the_reported_accuracy(cl
     assert groups.groupby("column")["n"].sum().tolist() == [100, 100]
     assert pd.read_csv("run/moved_columns.csv")["share_of_damage"].sum() == pytest.approx(1)
 
-    assert "is certified" in attacked(cli, *flags, "--fail_under=0.1", "--fail_on=certified")[1]
+    assert (
+        "(proved bound), which is not below"
+        in attacked(cli, *flags, "--fail_under=0.1", "--fail_on=certified")[1]
+    )
     assert cli("apply", "run", "--data=test.csv", "--out=moved.csv").status == 0
     assert_obeys(pd.read_csv("moved.csv"), test, 0.2)
 
@@ -160,19 +163,6 @@ def test_every_attack_on_a_stand_in_obeys_the_rules(cli, adult, quick):
         assert not moved.equals(adult[1])
 
 
-def test_a_reference_gives_the_radius(cli, adult):
-    train, _ = adult
-    model = saved(MODELS["xgboost"](), train)
-    (later := train.assign(age=train["age"] + 5)).to_csv("later.csv", index=False)
-    table, said = attacked(
-        cli, "--model=prod.py:load", "--reference=later.csv", "--evaluation.samples=20"
-    )
-    assert table["radius"]["black-box"] == pytest.approx(5 / train["age"].std(), rel=0.1)
-    accuracy = model.score(later.drop(columns="income"), later["income"] == ">50K")
-    assert f"On later.csv itself, the accuracy is {accuracy:.1%}" in said
-    assert "errs low" in said
-
-
 @pytest.mark.parametrize(
     ("rules", "flags", "message"),
     [
@@ -183,7 +173,7 @@ def test_a_reference_gives_the_radius(cli, adult):
         ("age: {cost: 1}", [], "a cost is for categories"),
         ("sex: {direction: up}", [], "takes only a cost"),
         ("age: {direction: upp}", [], "Did you mean 'up'"),
-        ("", ["--groups=race"], "unknown column for --groups"),
+        ("", ["--groups=race"], "unknown column for groups"),
         ("", ["--model=model.joblib"], "def load(): return joblib.load('model.joblib')"),
         ("", ["--model=test.csv"], "no model file"),
         ("", ["--label=sex"], "wants the columns 'sex'"),

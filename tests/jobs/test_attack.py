@@ -12,6 +12,7 @@ import pytest
 import flowdro
 
 METHODS = ["clean", "flow", "guided-flow", "flow+refine", "refine", "pgd-l2", "pgd-linf", "wrm"]
+METHODS += ["combined"]
 
 
 @pytest.fixture(scope="module")
@@ -32,44 +33,55 @@ def copied(two_radii, tmp_path):
 def test_the_table_has_every_method_at_the_radius(two_radii, results):
     table = results(two_radii[0])
     assert table["method"].tolist() == METHODS * 2
-    assert table["radius"].tolist() == [0.2] * 8 + [0.4] * 8
-    assert table.notna().all(axis=None)
+    assert table["radius"].tolist() == [0.2] * 9 + [0.4] * 9
+    assert table.drop(columns="own_w2").notna().all(axis=None)
+    assert table["admissible"].all()
     for radius, rows in table.groupby("radius"):
-        assert rows["w2"].iloc[3:].tolist() == pytest.approx([radius] * 5, rel=0.01)
-        assert rows["admissible"].tolist() == (rows["w2"] <= 1.01 * radius).tolist()
+        assert rows["w2"].iloc[1:3].tolist() == pytest.approx([radius] * 2, rel=1e-3)
+        assert rows["w2"].iloc[3:].tolist() == pytest.approx([radius] * 6, rel=0.02)
+        assert rows["own_w2"].notna().tolist() == [False, True, True] + [False] * 6
         assert rows["gradients"].iloc[:3].tolist() == [0, 0, 2 * 2]
 
 
-def test_the_attacks_can_be_matched_to_the_flows_distance(attack, results):
-    flags = ["--match=flow", "--flows=flow", "--flow.steps=60", "--evaluation.methods=pgd-l2"]
-    _, flow, pgd = results(attack(*flags))["w2"]
-    assert pgd == pytest.approx(flow, rel=0.005)
-    assert pgd != pytest.approx(0.35, rel=0.005)
-
-
-def test_the_curve_lies_below_every_row_and_gives_the_headline(two_radii, results):
+def test_the_headline_is_the_lowest_row_and_a_point_of_the_curve(two_radii, results):
     folder = two_radii[0]
     curve = pd.read_csv(folder / "radius_curve.csv").set_index("radius")["attacked_accuracy"]
-    table = results(folder).query("admissible")
-    assert curve[0] == pytest.approx(table["accuracy"].iloc[0])
+    lowest = results(folder).groupby("radius")["accuracy"].min()
+    assert curve[0] == pytest.approx(results(folder)["accuracy"].iloc[0])
     assert curve.is_monotonic_decreasing
     assert curve.iloc[-1] < 0.02
-    # The attacks of the table maximised the risk, which leaves far more samples right.
-    assert curve[0.4] < table["accuracy"].min() - 0.2
-    first = json.loads((folder / "run.json").read_text())["headline"].split("). ")[0]
-    assert f"the built-in mlp that flowdro trained from {curve[0]:.1%} to {curve[0.4]:.1%}" in first
+    assert curve[lowest.index].tolist() == lowest.tolist()
+    assert pd.read_csv(folder / "shifts.csv").set_index("shift")["value"]["any"] == lowest[0.4]
+    headline = json.loads((folder / "run.json").read_text())["headline"]
+    assert f"flowdro trained is {curve[0]:.1%} on the test data, and {curve[0.4]:.1%}" in headline
 
 
-def test_the_report_leads_with_the_worst_case_as_a_lower_bound(two_radii, results):
+def test_attacks_on_the_risk_do_not_flatter_the_accuracy(attack, results):
+    flags = ["--objective=risk", "--flows=[]", "--evaluation.methods=refine"]
+    accuracy = results(attack(*flags)).set_index("method")["accuracy"]
+    assert accuracy["combined"] < accuracy["refine"] - 0.2
+
+
+def test_the_page_shows_the_verdict_of_the_latest_gate(two_radii, copied, cli, quick, refused):
+    command, page = ["attack", *quick, *two_radii[1], "--out", copied], copied / "report.html"
+    failed = cli(*command, "--fail_under=0.9")
+    assert (failed.status, failed.out.count("FAILED")) == (3, 1)
+    assert "The smallest radius found to fail it is 0.0" in page.read_text()
+    assert cli(*command, "--fail_under=0.01").status == 0
+    assert "Passed" in page.read_text()
+    assert cli(*command, "--fail_under=0.01", "--fail_on=certified").status == 3
+    assert "Give fail_under" in refused(*command, "--fail_over=0.5")
+    assert cli(*command).status == 0
+    assert 'class="verdict' not in page.read_text()
+
+
+def test_the_report_leads_with_the_answer(two_radii):
     folder, _, answer = two_radii
     page = (folder / "report.html").read_text()
-    headline, worst = (
-        re.search("<h1>(.*)</h1>", page)[1],
-        results(folder).query("admissible")["risk"].max(),
-    )
-    assert f"to {worst:.3f}" in headline
-    assert "lower bound" in headline
-    assert "lower bound" in answer.out
+    assert re.search("<h1>(.*)</h1>", page)[1] == answer.out.splitlines()[0]
+    first_screen = page[: page.index("<figure>")]
+    assert "changing each pixel by 13 of 255 levels" in first_screen
+    assert "A stronger attack may do more harm" in first_screen
     names = {
         "accuracy",
         "radii",
@@ -180,13 +192,16 @@ def test_apply_writes_what_any_method_did(copied, cli, digits, results, method):
     assert answer.status == 0, answer.err
     rows = results(copied).query("radius == 0.4").set_index("method")
     if method == "strongest":
-        method = rows.query("admissible")["risk"].idxmax()
-        assert f"The method is {method}," in answer.out
+        method = rows["accuracy"].idxmin()
+        assert f"to {rows['accuracy'][method]:.1%} ({method})" in answer.out
     assert "another model" not in answer.out
     costs = np.square(np.load("moved.npz")["x"] - x.numpy()).sum(axis=(1, 2, 3))
     share = np.sort(costs)[-36:].sum() / costs.sum()
-    expected = rows.loc[method, ["w2", "top_tenth_share"]].tolist()
-    assert [costs.mean() ** 0.5, share] == pytest.approx(expected, rel=0.02)
+    if method == "guided-flow":
+        assert costs.mean() ** 0.5 == pytest.approx(rows["own_w2"][method], rel=0.02)
+    else:
+        expected = rows.loc[method, ["w2", "top_tenth_share"]].tolist()
+        assert [costs.mean() ** 0.5, share] == pytest.approx(expected, rel=0.02)
 
 
 def test_a_guided_flow_needs_a_model_and_says_if_it_is_another(copied, cli, refused, digits):
@@ -208,8 +223,8 @@ def test_a_finished_run_takes_a_further_flow_and_computes_only_that(attack, resu
     flags = ["--evaluation.methods=pgd-l2", "--objective=error"]
     before = pd.read_csv(attack(*flags, "--flows=[]") / "results.csv").set_index("method")
     after = pd.read_csv(attack(*flags, "--flows=guided-flow") / "results.csv").set_index("method")
-    assert after.index.tolist() == ["clean", "guided-flow", "pgd-l2"]
-    pd.testing.assert_frame_equal(after.drop(index="guided-flow"), before)
+    assert after.index.tolist() == ["clean", "guided-flow", "pgd-l2", "combined"]
+    pd.testing.assert_frame_equal(after.loc[before.index, before.columns], before)
 
 
 def test_report_writes_the_same_page_again(two_radii, copied, cli, refused):
@@ -220,9 +235,15 @@ def test_report_writes_the_same_page_again(two_radii, copied, cli, refused):
     assert "not a run folder" in refused("report", ".")
 
 
-def test_report_compares_runs(two_radii, copied, cli, tmp_path):
-    assert cli("report", "run", two_radii[0]).status == 0
-    assert (tmp_path / "comparison.html").read_text().count("<td>pgd-l2</td>") == 4
+def test_report_gives_a_row_for_each_model_with_paired_intervals(attack, cli, tmp_path):
+    flags = ["--flows=[]", "--evaluation.methods=refine", "--radius=0.2"]
+    runs = [attack(*flags, f"--pretrain.epochs={n}", out=f"run{n}") for n in (20, 21)]
+    answer = cli("report", "run20", "run21")
+    assert (tmp_path / "comparison.html").read_text().count("<td>run21</td>") == 2
+    first, second = (pd.read_csv(run / "shifts.csv").set_index("shift").loc["any"] for run in runs)
+    difference, low, high = map(float, re.findall(r"(\S+) \((\S+) to (\S+)\)", answer.out)[1])
+    assert difference == pytest.approx(100 * (second["value"] - first["value"]), abs=0.051)
+    assert 0 < high - low < 100 * 1.96 * np.hypot(first["se"], second["se"])
 
 
 def test_a_run_from_a_newer_release_is_refused(copied, refused):

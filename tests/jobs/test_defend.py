@@ -68,7 +68,7 @@ def test_every_defence_meets_every_attack_at_the_same_distance(whole):
         *["defence", "train_radius", "train_seconds", "method", "objective", "radius", "w2"],
         *["risk", "accuracy", "seconds"],
     ]
-    assert len(table.drop_duplicates(["defence", "radius", "method"])) == len(table) == 5 * 2 * 6
+    assert len(table.drop_duplicates(["defence", "radius", "method"])) == len(table) == 5 * 2 * 7
     radii = table.groupby("defence")["train_radius"].max().to_dict()
     assert radii == {"erm": 0, "flow": 0.5, "guided-flow": 0.25, "wrm": 0.5, "pgd": 0.5}
     attacks = table[table["method"] != "clean"]
@@ -155,7 +155,7 @@ def test_a_model_that_has_collapsed_is_not_praised(defend):
     collapsed, stalled, *_ = record(run)["notes"]
     assert "names one class" in collapsed
     assert "less robust than it looks" in stalled
-    assert pd.read_csv(run / "results.csv").notna().all(axis=None)
+    assert pd.read_csv(run / "results.csv").drop(columns="own_w2").notna().all(axis=None)
 
 
 def test_a_run_that_is_stopped_in_each_training_ends_as_if_it_never_was(

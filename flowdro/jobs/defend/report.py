@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import pandas as pd
 from torch import Tensor
 
-from flowdro.attacks.comparison import Comparison, strongest_row
+from flowdro.assessment.wording import attack_glossary
+from flowdro.attacks.comparison import Comparison
 from flowdro.attacks.result import AttackResult
+from flowdro.bounds.bracket import Bracket
 from flowdro.defences.registry import DEFENCES
 from flowdro.jobs.defend.config import DefendConfig
-from flowdro.jobs.experiment.bracket import Bracket, rounded_down
+from flowdro.metrics.scale import Scale
 from flowdro.problem.problem import Problem
-from flowdro.reporting.figures.defences import measure_of
 from flowdro.reporting.summary import figure
 
 # An attack that uses less than this share of its radius has run out of things to try.
@@ -29,12 +30,16 @@ class DefenceResult:
     """
 
     defence: str
-    radius: float
     name: str
     comparison: Comparison
     table: pd.DataFrame
     dead: float
     bracket: Bracket
+
+    @property
+    def radius(self) -> float:
+        """The distance of the attacks."""
+        return self.comparison.distance
 
     @property
     def clean(self) -> pd.Series:
@@ -44,12 +49,22 @@ class DefenceResult:
     @property
     def worst(self) -> pd.Series:
         """The row of the attack that did most harm."""
-        return strongest_row(self.table)
+        return self.table[self.table["method"] == (self.comparison.strongest or "clean")].iloc[0]
+
+    @property
+    def scale(self) -> Scale:
+        """That of the metric by which it is judged."""
+        return self.comparison.metric.scale
 
     @property
     def measure(self) -> str:
-        """The column by which it is judged."""
-        return measure_of(self.table)
+        """The metric's column."""
+        return self.scale.name
+
+    @property
+    def certified(self) -> float | None:
+        """The accuracy below which no shift within the radius takes it, if that is proved."""
+        return self.comparison.certified
 
     @property
     def harms(self) -> Tensor:
@@ -72,13 +87,13 @@ def headline(defended: Sequence[DefenceResult]) -> str:
         f"Under the strongest fresh attack at a W2 distance of {ranked[0].radius:g}, the {measure} "
         f"is {', '.join(parts)}. A stronger attack may exist, so"
     )
-    safest = max(defended, key=lambda each: each.bracket.accuracy or 0)
-    if not safest.bracket.accuracy:
+    safest = max(defended, key=lambda each: each.certified or 0)
+    if not safest.certified:
         return f"{attacked} none of this is a guarantee."
     return (
         f"Under any shift of radius {safest.radius:g} the accuracy with {safest.defence} stays at "
-        f"{rounded_down(safest.bracket.accuracy)} or above, which is the best certified bound. "
-        f"{attacked} only the bound is a guarantee."
+        f"{safest.scale.written_bound(safest.certified)} or above, which is the best certified "
+        f"bound. {attacked} only the bound is a guarantee."
     )
 
 
@@ -98,7 +113,7 @@ def _row(found: DefenceResult) -> dict[str, str]:
         f"clean {measure}": _written(measure, clean[measure]),
         f"worst {measure}": _written(measure, worst[measure]),
         "method": worst["method"],
-        "certified": "" if found.bracket.accuracy is None else rounded_down(found.bracket.accuracy),
+        "certified": "" if found.certified is None else found.scale.written_bound(found.certified),
     }
 
 
@@ -139,15 +154,11 @@ def key_figures(defended: Sequence[DefenceResult]) -> dict[str, float]:
 
 def glossary(problem: Problem, defended: Sequence[DefenceResult]) -> dict[str, str]:
     """What the summary's rows and columns mean."""
-    terms = (
-        defended[0].comparison.glossary()
-        | defended[0].bracket.glossary()
-        | {
-            "seconds": "The time of the defence's training. All but lipschitz take as many steps.",
-            "radius": f"The distance of the fresh attacks, in {problem.unit}.",
-            "method": f"The attack that did most harm, on {len(problem.test):,} test samples.",
-        }
-    )
+    terms = attack_glossary(defended[0].comparison) | {
+        "seconds": "The time of the defence's training. All but lipschitz take as many steps.",
+        "radius": f"The distance of the fresh attacks, in {problem.unit}.",
+        "method": f"The attack that did most harm, on {len(problem.test):,} test samples.",
+    }
     # A defence and an attack may share a name.
     for name in (each.defence for each in defended):
         also = f" As a method: {terms[name]}" if name in terms else ""
@@ -209,7 +220,9 @@ def _on_judging(config: DefendConfig, defended: Sequence[DefenceResult]) -> Iter
 
 def _on_certificates(defended: Sequence[DefenceResult]) -> Iterator[str]:
     """All that is said of the best bound, and whatever limits the others."""
-    safest = max(defended, key=lambda each: each.bracket.accuracy or 0)
+    safest = max(defended, key=lambda each: each.certified or 0)
+    if safest.bracket.reason is not None:
+        yield f"No bound is proved, since {safest.bracket.reason}."
     yield from (f"For {safest.defence}: {note}" for note in safest.bracket.notes())
     for each in defended:
         if each is not safest and (found := each.bracket.certification) and found.is_cut_short:

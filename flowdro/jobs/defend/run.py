@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 from torch import nn
 
+from flowdro.ambiguity.settings import AssessmentSettings
+from flowdro.assessment.aim import aim
+from flowdro.assessment.assess import assess_problem
+from flowdro.assessment.result import Assessment
 from flowdro.attacks.comparison import attacks_named
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.base.errors import InputError
@@ -13,19 +18,18 @@ from flowdro.base.files import write_text
 from flowdro.datamodules.core.iteration import drawn, examples
 from flowdro.defences.registry import DEFENCES
 from flowdro.jobs.defend import report
-from flowdro.jobs.defend.adaptive_evaluation import AdaptiveEvaluation
 from flowdro.jobs.defend.config import DefendConfig
 from flowdro.jobs.defend.plots import plots
 from flowdro.jobs.experiment.loading import load_problem
 from flowdro.models.loading.weights import save_weights
 from flowdro.models.wrappers import unwrapped
 from flowdro.problem.budget import Budget
-from flowdro.problem.losses import ClassLoss
-from flowdro.problem.preflight import zero_gradient_share
+from flowdro.problem.preflight import make_objective, zero_gradient_share
 from flowdro.problem.problem import Problem
 from flowdro.reporting.style import save_all
 from flowdro.runs.folder import RunFolder
 from flowdro.training.adversarial import AdversarialTraining
+from flowdro.training.blockwise_flow import fit_flow
 from flowdro.training.config import EncoderConfig
 from flowdro.training.lipschitz import fit_lipschitz
 from flowdro.training.runner import FitRunner
@@ -80,8 +84,9 @@ def conclude(
     for each in models:
         path = run.path / "weights" / f"{each.defence}.safetensors"
         save_weights(unwrapped(each.model), path, _origin(config, each))
-    evaluation = evaluation_of(config, problem, runner)
-    defended = [result for each in models for result in _attacked(config, each, evaluation, run)]
+    defended = [
+        result for each in models for result in _attacked(config, problem, each, runner, run)
+    ]
     table = pd.concat([result.table for result in defended], ignore_index=True)
     write_text(run.path / "results.csv", table.to_csv(index=False, lineterminator="\n"))
 
@@ -105,25 +110,46 @@ def conclude(
 def training_of(config: DefendConfig, problem: Problem) -> AdversarialTraining:
     """The training that every defence gets."""
     return AdversarialTraining(
-        problem.target, problem.frozen, problem.train, config.robust, config.seed
+        problem.network, problem.frozen, problem.train, config.robust, config.seed
     )
 
 
-def evaluation_of(config: DefendConfig, problem: Problem, runner: FitRunner) -> AdaptiveEvaluation:
-    """The attacks that every defence faces."""
-    classifies = isinstance(problem.target.loss, ClassLoss)
-    objective = config.objective or ("error" if classifies else "risk")
-    return AdaptiveEvaluation(
-        problem,
-        problem.test,
-        objective,
-        config.flow,
-        config.evaluation,
-        runner,
-        config.seed,
-        config.certificate,
-        problem.schema.kind == "table",
+def judge(
+    config: DefendConfig,
+    problem: Problem,
+    model: nn.Module,
+    name: str,
+    runner: FitRunner,
+    folder: Path | None = None,
+) -> Assessment:
+    """A trained model under attacks that it has never met: a new flow, and the other methods.
+
+    Args:
+        problem: That of the model before its robust training.
+        name: What the names of its stages start with.
+    """
+    target = replace(problem.network, model=model)
+    goal = make_objective("risk", target, *examples(problem.train, 256, target.device))
+    # The flow is calibrated on the samples that it attacks.
+    problem = replace(problem, target=target, objective=goal, val=problem.test)
+    by_risk = config.objective == "risk" or not problem.classes
+    problem, metric = aim(problem, "risk" if by_risk else "accuracy", objective=config.objective)
+    flows = {}
+    for budget in map(Budget, config.attack_radii):
+        stage = f"{name}-{budget.name}"
+        flow, _ = fit_flow(problem, budget, config.flow, runner, seed=config.seed, name=stage)
+        flows[budget] = {"flow": flow}
+    settings = AssessmentSettings(
+        list(flows),
+        shifts=["any"],
+        flows=flows,
+        methods=config.evaluation.chosen_methods,
+        evaluation=config.evaluation,
+        certificate=config.certificate,
+        folder=folder,
+        stage=f"{name}-",
     )
+    return assess_problem(problem, metric, settings, runner.listener)
 
 
 def _origin(config: DefendConfig, defended: DefendedModel) -> dict[str, str | float]:
@@ -132,14 +158,18 @@ def _origin(config: DefendConfig, defended: DefendedModel) -> dict[str, str | fl
 
 
 def _attacked(
-    config: DefendConfig, defended: DefendedModel, evaluation: AdaptiveEvaluation, run: RunFolder
+    config: DefendConfig,
+    problem: Problem,
+    defended: DefendedModel,
+    runner: FitRunner,
+    run: RunFolder,
 ) -> Iterator[report.DefenceResult]:
-    target = replace(evaluation.problem.target, model=defended.model)
-    dead = zero_gradient_share(target, *examples(evaluation.test, 256, target.device))
+    defence = defended.defence
+    result = judge(config, problem, defended.model, defence, runner, run.path / "outcomes")
+    target, details = result.problem.target, result.worst_shifts["any"].details
+    dead = zero_gradient_share(target, *examples(problem.test, 256, target.device))
     origin = _origin(config, defended) | {"train_seconds": defended.seconds}
-    for radius in config.attack_radii:
-        name = f"{defended.defence}-{Budget(radius).name}"
-        folder = run.path / "outcomes" / name
-        comparison, bracket = evaluation.judge(defended.model, radius, name, folder)
+    for budget, comparison in details.comparisons.items():
         table = comparison.table.assign(**origin)[[*origin, *comparison.table]]
-        yield report.DefenceResult(defended.defence, radius, name, comparison, table, dead, bracket)
+        name = f"{defence}-{budget.name}"
+        yield report.DefenceResult(defence, name, comparison, table, dead, details.bracket)

@@ -5,63 +5,96 @@ from itertools import cycle
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from flowdro.attacks.comparison import CERTIFIED, EXACT, admissible_attacks
-from flowdro.attacks.registry import ATTACKS, FLOWS
-from flowdro.bounds.certification import ExactMistakes
+from flowdro.attacks.registry import ATTACKS, CERTIFIED, COMBINED, EXACT, FLOWS
+from flowdro.metrics.scale import Scale
+from flowdro.reporting.fonts import legible
 from flowdro.reporting.style import GREY, legend_of, line_styles, new_figure, short
 
-
-class _Bound:
-    label, colour = "certified", "#009e73"
+_JOINT_ROWS = {
+    COMBINED: {"label": "all combined", "color": "#aa4499"},
+    EXACT: {"label": "exact solver", "color": "#aa4499"},
+    CERTIFIED: {"label": "certified", "color": "#009e73"},
+}
+_RUN_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#332288", "#000000")
 
 
 def attack_legend(method: str) -> dict[str, Any]:
     """The `label` and `color` of a row of the table."""
-    return legend_of(method, FLOWS, ATTACKS, {EXACT: ExactMistakes, CERTIFIED: _Bound})
+    return dict(_JOINT_ROWS.get(method) or legend_of(method, FLOWS, ATTACKS))
 
 
-def by_method(table: pd.DataFrame) -> Figure:
-    """A bar for each method of one radius, with its standard error."""
-    measures = _measures(table)
-    figure = new_figure(4.2 * len(measures), 0.8 + 0.32 * len(table))
+def by_method(table: pd.DataFrame, scale: Scale) -> Figure:
+    """A bar for each method of one radius, with its standard error: the metric, and the risk."""
+    measures = [scale.name]
+    if scale.name != "risk" and (table["objective"] == "risk").all() and scale.is_share:
+        measures.append("risk")
+    figure = new_figure(2 + 3.6 * len(measures), 0.8 + 0.3 * len(table))
     legends = pd.DataFrame(map(attack_legend, table["method"]), table.index)
     fault = table["method"].map(lambda name: " (further)" if name in FLOWS else " (inadmissible)")
     names = legends["label"].where(table["admissible"], legends["label"] + fault)
     panels = figure.subplots(1, len(measures), squeeze=False)[0]
     for axes, name in zip(panels, measures, strict=True):
         bars = axes.barh(names, table[name], xerr=table.get(f"{name}_se"), color=legends["color"])
-        axes.bar_label(bars, fmt="{:.1%}" if name == "accuracy" else "{:.4g}", padding=3)
-        axes.set(xlabel=name)
+        if name == scale.name:
+            texts = [
+                scale.written_bound(value) if method == CERTIFIED else scale.written(value)
+                for method, value in zip(table["method"], table[name], strict=True)
+            ]
+            axes.bar_label(bars, texts, padding=3)
+        else:
+            axes.bar_label(bars, fmt="{:.4g}", padding=3)
+        axes.set(xlabel=legible(scale.label) if name == scale.name else name)
         axes.margins(x=0.15)
         axes.invert_yaxis()
-        if name == "accuracy":
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
-            axes.set_xticks([0, 0.25, 0.5, 0.75, 1])
+    if scale.is_share:
+        panels[0].xaxis.set_major_formatter(PercentFormatter(1))
+        panels[0].set_xticks([0, 0.25, 0.5, 0.75, 1])
     return figure
 
 
-def by_radius(curve: pd.DataFrame, table: pd.DataFrame, unit: str, reference: float = 0) -> Figure:
-    """The worst accuracy against the radius, and each row of the table at its measured distance."""
-    figure = new_figure(6.5, 3.3)
-    axes, radius, accuracy = figure.subplots(), curve["radius"], curve["attacked_accuracy"]
-    band = [(accuracy + side * curve["attacked_accuracy_se"]).clip(0, 1) for side in (-2, 2)]
-    axes.fill_between(radius, *band, color="black", alpha=0.13, lw=0)
-    axes.plot(radius, accuracy, color="black", lw=1.3, label="worst found")
-    if (certified := curve["certified_accuracy"]).notna().any():
-        axes.plot(radius, certified, "--", lw=1.3, **attack_legend(CERTIFIED))
+def by_radius(
+    curve: pd.DataFrame, table: pd.DataFrame, scale: Scale, unit: str, reference: float = 0
+) -> Figure:
+    """The worst value against the radius, and each attack of the table at its measured distance."""
+    figure = new_figure(7.5, 2.7)
+    axes, radius, name = figure.subplots(), curve["radius"], scale.name
+    worst, error = curve[f"attacked_{name}"], curve[f"attacked_{name}_se"]
+    axes.fill_between(radius, worst - 2 * error, worst + 2 * error, color="k", alpha=0.13, lw=0)
+    axes.plot(radius, worst, color="black", lw=1.3, label="worst found")
+    if curve[f"certified_{name}"].notna().any():
+        axes.plot(radius, curve[f"certified_{name}"], "--", lw=1.3, **attack_legend(CERTIFIED))
     if reference:
         axes.axvline(reference, color=GREY, ls=":", label="shift of the reference")
-    groups = _plotted(table).groupby("method", sort=False)
-    for (method, rows), marker in zip(groups, cycle("osD^vP*X"), strict=False):
+    attacks = _plotted(table).groupby("method", sort=False)
+    for (method, rows), marker in zip(attacks, cycle("osD^vP*X"), strict=False):
         legend = attack_legend(str(method))
-        axes.plot(rows["w2"], rows["accuracy"], marker, ms=6, mfc="none", mew=1.3, **legend)
-    axes.set(xlabel=f"W₂ radius, in {unit}", ylabel="accuracy", xlim=0, ylim=(0, 1.02))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.plot(rows["w2"], rows[name], marker, ms=6, mfc="none", mew=1.3, **legend)
+    _label_radius_axes(axes, scale, unit)
     figure.legend(loc="outside right upper", fontsize=8)
     return figure
+
+
+def models_by_radius(curves: Mapping[str, pd.DataFrame], scale: Scale) -> Figure:
+    """The worst value against the radius, in a colour for each named run."""
+    figure = new_figure(7.5, 3.2)
+    axes = figure.subplots()
+    for (run, curve), colour in zip(curves.items(), cycle(_RUN_COLOURS), strict=False):
+        worst = curve[f"attacked_{scale.name}"]
+        axes.plot(curve["radius"], worst, color=colour, label=short(run.lstrip("_"), 28))
+    _label_radius_axes(axes, scale, "each run's own units")
+    figure.legend(loc="outside right upper", fontsize=8)
+    return figure
+
+
+def _label_radius_axes(axes: Axes, scale: Scale, unit: str) -> None:
+    axes.set(xlabel=f"radius, in {unit}", ylabel=legible(scale.label), xlim=0)
+    if scale.is_share:
+        axes.set(ylim=(0, 1.02))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def by_distance(tables: Mapping[str, pd.DataFrame]) -> Figure:
@@ -94,10 +127,10 @@ def by_distance(tables: Mapping[str, pd.DataFrame]) -> Figure:
 
 def _plotted(table: pd.DataFrame) -> pd.DataFrame:
     """Against the measured distance, a flow that passed its radius stands where it belongs."""
-    flows = table["method"].isin(list(FLOWS))
-    return admissible_attacks(table.assign(admissible=flows | table.get("admissible", True)))
+    is_admissible = table["method"].isin(list(FLOWS)) | table.get("admissible", True)
+    return table[is_admissible.astype(bool) & ~table["method"].isin(["clean", CERTIFIED])]
 
 
 def _measures(table: pd.DataFrame) -> list[str]:
-    names = ("risk", "accuracy", "rmse")
-    return [name for name in names if name in table and table[name].notna().any()]
+    names = dict.fromkeys([*table.get("metric", pd.Series()).dropna(), "risk", "accuracy", "rmse"])
+    return [name for name in names if name in table and table[name].notna().any()][:3]

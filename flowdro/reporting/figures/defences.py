@@ -7,7 +7,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from flowdro.attacks.comparison import strongest_row
+from flowdro.attacks.registry import CERTIFIED
 from flowdro.defences.registry import DEFENCES
 from flowdro.reporting.figures.attacks import attack_legend
 from flowdro.reporting.style import legend_of, line_styles, new_figure, short
@@ -21,7 +21,15 @@ def measure_of(table: pd.DataFrame) -> str:
 def strongest(table: pd.DataFrame) -> pd.DataFrame:
     """For each defence and radius, the row of the attack that did most harm."""
     groups = table.groupby(["defence", "radius"], sort=False)
-    return pd.DataFrame([strongest_row(rows) for _, rows in groups])
+    return pd.DataFrame([_strongest_row(rows) for _, rows in groups])
+
+
+def _strongest_row(rows: pd.DataFrame) -> pd.Series:
+    is_attack = ~rows["method"].isin(["clean", CERTIFIED]) & rows.get("admissible", True)
+    attacks = rows[is_attack.astype(bool)] if is_attack.any() else rows.head(1)
+    if measure_of(rows) == "accuracy":
+        return attacks.iloc[attacks["accuracy"].argmin()]
+    return attacks.iloc[attacks["risk"].argmax()]
 
 
 def by_attack(table: pd.DataFrame) -> Figure:

@@ -1,74 +1,70 @@
-"""Choosing what an attack's figures show, and captioning them."""
+"""Choosing what an assessment's figures show, and captioning them."""
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from flowdro.ambiguity.registry import SETS
+from flowdro.ambiguity.wasserstein import BallDetails
+from flowdro.assessment.findings import Findings
 from flowdro.attacks.registry import FLOWS
-from flowdro.jobs.attack.report import BudgetResult
+from flowdro.base.registry import load
+from flowdro.flows.base import BaseFlow
 from flowdro.problem.losses import ClassLoss
-from flowdro.problem.problem import Problem
 from flowdro.reporting.figures import attacks, breakdowns, trajectories
 from flowdro.reporting.gallery import Row, as_pixels, gallery
-from flowdro.reporting.style import Plot, save_all, short
+from flowdro.reporting.style import Plot, short
 
 _COLUMNS, _FOLLOWED, _MAPPED, _MOST_FRAMES = 8, 16, 400, 10
 
 
 @torch.no_grad()
-def draw_all(
-    problem: Problem,
-    found: BudgetResult,
-    table: pd.DataFrame,
-    curve: pd.DataFrame | None,
-    folder: Path,
-    reference: float,
-) -> dict[str, str]:
-    """Draw every figure that suits the data, and return their captions by name.
-
-    Args:
-        reference: The distance of a real shift, or 0.
-    """
-    return save_all(_Plots(problem, found).plots(table, curve, reference), folder)
+def plots(findings: Findings) -> Iterator[Plot]:
+    """Every figure that suits the data: those of each shift, and then those of the attacks."""
+    for name, worst in findings.worst_shifts.items():
+        if SETS[name].plots is not None:
+            yield from load(SETS[name].plots)(findings.problem, findings.metric, worst)
+    if findings.attacks is not None:
+        yield from _AttackPlots(findings, findings.attacks).plots()
 
 
-class _Plots:
-    """The figures of one comparison, drawn from the first test samples, which its results keep."""
+class _AttackPlots:
+    """The figures of the greatest budget, from the first test samples, which its results keep."""
 
-    def __init__(self, problem: Problem, found: BudgetResult) -> None:
-        self.problem, self.target = problem, problem.target
-        self.comparison, self.flows = found.comparison, found.flows
+    def __init__(self, findings: Findings, details: BallDetails) -> None:
+        self.findings, self.problem = findings, findings.problem
+        self.target, self.comparison = self.problem.target, details.last
+        self.flows = findings.settings.flows.get(findings.settings.budgets[-1], {})
         self.clean, radius = self.comparison.results["clean"], self.comparison.radius
-        self.x = self.clean.moved.to(self.target.device)
-        self.y = self.clean.label[: len(self.x)].to(self.target.device)
-        self.strongest = self.comparison.strongest()["method"]
+        count = min(len(result.moved) for result in self.comparison.results.values())
+        self.x = self.clean.moved[:count].to(self.target.device)
+        self.y = self.clean.label[:count].to(self.target.device)
+        self.strongest = self.comparison.strongest or "clean"
         # The attack by whose moves the samples in the pictures are chosen.
         self.followed = self.comparison.best_flow or self.strongest
         self.at = "" if radius is None else f" at radius {radius:g}"
 
-    def plots(
-        self, table: pd.DataFrame, curve: pd.DataFrame | None, reference: float
-    ) -> Iterator[Plot]:
-        if curve is not None:
-            caption = (
-                "The lowest accuracy found at each radius, from each test sample's nearest known "
-                "mistake, with a band of two standard errors. The marks are the table's rows."
-            )
-            if self.comparison.certified is not None:
-                caption += " No shift leads below the certified curve, which is worked out to be "
-                caption += "tight only up to the table's radius."
-            draw = partial(attacks.by_radius, curve, table, self.problem.unit, reference)
-            yield "accuracy", caption, draw
+    def plots(self) -> Iterator[Plot]:
+        findings, table, scale = self.findings, self.findings.table, self.findings.metric.scale
+        ball, reference = findings.worst_shifts["any"], findings.worst_shifts.get("reference")
+        caption = (
+            f"The worst {scale.label} found at each radius, with a band of two standard errors. "
+            "The marks are the attacks of the table."
+        )
+        if ball.bound is not None:
+            caption += " No shift passes the certified curve, which is tight only up to the radius."
+        marked = 0.0 if reference is None else reference.size
+        draw = partial(attacks.by_radius, ball.curve, table, scale, self.problem.unit, marked)
+        yield scale.name, caption, draw
         if len(table) > len(self.comparison.table):
             caption = "Each method against the distance by which it moved the test data."
             yield "radii", caption, partial(attacks.by_distance, {"": table})
         caption = f"The methods{self.at}, with standard errors over the test samples."
-        yield "methods", caption, partial(attacks.by_method, self.comparison.table)
+        yield "methods", caption, partial(attacks.by_method, self.comparison.table, scale)
         if self.comparison.results[self.strongest].w2 == 0:
             return
         if self.problem.schema.kind == "image":
@@ -77,8 +73,9 @@ class _Plots:
             yield self._features()
         if self.clean.prediction is not None:
             yield self._classes(self.clean.prediction)
-        if self.flows:
-            yield from self._trajectories()
+        flow = self.flows.get(self.followed)
+        if isinstance(flow, BaseFlow):
+            yield from self._trajectories(flow)
 
     def _examples(self) -> Plot:
         chosen, rows = self._most_moved(_COLUMNS), []
@@ -98,7 +95,7 @@ class _Plots:
         names = [columns[index].name if columns else f"feature {index}" for index in free]
         deltas = {}
         for method in dict.fromkeys([self.strongest, self.followed]):
-            moved = self.comparison.results[method].moved.to(self.x.device)
+            moved = self.comparison.results[method].moved[: len(self.x)].to(self.x.device)
             deltas[method] = domain.delta(self.x, moved)[:, free].cpu().numpy()
         fixed = [column.name for column in columns or () if not column.may_change]
         caption = f"The features that move most{self.at}, over {len(self.x):,} test samples."
@@ -116,10 +113,9 @@ class _Plots:
         draw = partial(breakdowns.by_class, label, old, new, method, name)
         return "classes", caption, draw
 
-    def _trajectories(self) -> Iterator[Plot]:
-        target, worst = self.target, self.flows[self.followed].worst
-        frames = worst.trajectory(self.x, self.y)
-        times = np.linspace(0, len(worst._flow.blocks), len(frames)).tolist()
+    def _trajectories(self, flow: BaseFlow) -> Iterator[Plot]:
+        target, frames = self.target, flow.trajectory(self.x, self.y)
+        times = np.linspace(0, len(flow.blocks), len(frames)).tolist()
         w2 = [target.domain.cost(self.x, frame).mean().sqrt().item() for frame in frames]
         risk = [target.loss(target.output(frame), self.y).mean().item() for frame in frames]
         where = f"after each solver step{self.at}, on {len(self.x):,} test samples"

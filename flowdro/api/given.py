@@ -1,0 +1,123 @@
+"""From the model and the data that a library call was given to their `Problem`."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from flowdro.api.problems import AnyBounds, make_problem, schema_of
+from flowdro.api.worst_case import WorstCase
+from flowdro.assessment.aim import checked_weights
+from flowdro.assessment.breakdown import column_place
+from flowdro.base.errors import InputError
+from flowdro.datamodules.adapters.adapt import as_samples
+from flowdro.datamodules.core.iteration import drawn_order, labels
+from flowdro.datamodules.core.samples import TensorSamples
+from flowdro.datamodules.formats.tables.in_memory import table_of
+from flowdro.models.loading.estimators import is_estimator
+from flowdro.models.wrappers import one_output
+from flowdro.problem.labels import read_labels
+from flowdro.problem.losses import LossFunction
+from flowdro.problem.problem import Background, Problem
+
+
+def given_problem(
+    model: Any,
+    data: Any,
+    device: torch.device,
+    *,
+    train: Any = None,
+    loss: str | LossFunction | None = None,
+    bounds: AnyBounds | None = None,
+    columns: Mapping[Any, Any] | None = None,
+    sample_weight: Any = None,
+) -> Problem:
+    """A DataFrame is a table, whose units are the standard deviations of `train`, or its own."""
+    is_torch, frame = isinstance(model, nn.Module), _frame_of(data)
+    if not (is_torch or is_estimator(model)):
+        raise InputError(f"the model is a {type(model).__name__}; give one that predicts.")
+    if frame is None and (columns is not None or isinstance(sample_weight, str)):
+        raise InputError("that needs named columns. Give the data as (DataFrame, labels).")
+    if frame is not None and train is not None and _frame_of(train) is None:
+        raise InputError("the data is a table, so give train as (DataFrame, labels) too.")
+
+    classes, rows = None, None
+    if _is_pair(data) and (frame is not None or not is_torch):
+        classes, y = read_labels(np.asarray(data[1]), model, loss)
+        if len(y) != len(data[0]) or not len(y):
+            raise InputError(
+                f"there are {len(data[0]):,} rows and {len(y):,} labels. Give one for each."
+            )
+        if frame is not None:
+            rules = dict(columns or {})
+            if isinstance(sample_weight, str) and sample_weight in frame:
+                rules[sample_weight] = "fixed"
+            rows = table_of(frame, rules, shifted=not is_torch, train=_frame_of(train))
+        data = (data[0] if rows is None else rows.samples, y)
+    samples = as_samples(data, "test")
+    schema = schema_of(data, samples, bounds)
+    if rows is not None:
+        schema = replace(schema, kind="table", columns=rows.columns)
+    if not (is_torch or _is_pair(data)):
+        classes, y = read_labels(labels(samples).numpy(), model, loss)
+        samples = TensorSamples(samples.batch(torch.arange(len(y)))[0], y)
+    if isinstance(sample_weight, str) and rows is not None:
+        sample_weight = rows.frame.iloc[:, column_place(rows, sample_weight, "sample_weight")]
+
+    # A run attacks its samples in this order too, so the two give the same figures.
+    order = drawn_order(len(samples))
+    problem = make_problem(
+        one_output(model, None if callable(loss) else classes) if is_torch else model,
+        replace(schema, classes=classes or schema.classes),
+        test=samples.subset(order),
+        rows=None if rows is None else rows.take(order.numpy()),
+        loss=loss,
+        bounds=bounds,
+        device=device,
+        needs_gradients=False,
+    )
+    background = Background(index=None if frame is None else frame.index)
+    return _placed(replace(problem, background=background), order, sample_weight)
+
+
+def flow_problem(
+    model: nn.Module,
+    data: Any,
+    worst: WorstCase,
+    loss: str | LossFunction | None,
+    sample_weight: Any = None,
+) -> Problem:
+    """That of a learned flow, whose units and bounds the data then has."""
+    samples, flow = as_samples(data, "test"), worst._flow
+    order = drawn_order(len(samples))
+    problem = make_problem(
+        one_output(model),
+        worst._metadata.schema,
+        test=samples.subset(order),
+        loss=loss,
+        domain=copy.deepcopy(flow.domain),
+        device=flow.stretch.device,
+    )
+    return _placed(problem, order, sample_weight)
+
+
+def _placed(problem: Problem, order: Tensor, sample_weight: Any) -> Problem:
+    """The problem whose test samples were taken in that order, with their weights."""
+    weights = None
+    if sample_weight is not None:
+        weights = checked_weights(sample_weight, len(order), "sample_weight")[order]
+    return replace(problem, positions=order, weights=weights)
+
+
+def _is_pair(data: Any) -> bool:
+    return isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape")
+
+
+def _frame_of(data: Any) -> pd.DataFrame | None:
+    rows = data[0] if _is_pair(data) else data
+    return rows if isinstance(rows, pd.DataFrame) else None

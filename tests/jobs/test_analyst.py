@@ -133,6 +133,7 @@ def test_a_model_file_with_early_stopping_and_categories(cli, adult, file):
         model = xgboost.XGBClassifier(**options).fit(x, y, eval_set=[held_out], verbose=False)
         model.save_model(file)
     table, said = attacked(cli, "--model", file, "--radius=0.1", "--evaluation.samples=30")
+    assert "Rules and units" in said
     worst = pd.read_csv("run/worst_rows.csv")
     right = model.predict(worst.drop(columns="income").astype(kinds)) == (worst["income"] == ">50K")
     assert table["accuracy"]["certified"] <= table["accuracy"]["exact"] == right.mean()

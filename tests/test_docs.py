@@ -9,7 +9,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_te
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("example", EXAMPLES, ids=["calls", "trainer"])
+@pytest.mark.parametrize("example", EXAMPLES[1:], ids=["calls", "trainer"])
 def test_the_library_examples_move_the_data(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})

@@ -51,14 +51,11 @@ class _AttackPlots:
     def plots(self) -> Iterator[Plot]:
         findings, table, scale = self.findings, self.findings.table, self.findings.metric.scale
         ball, reference = findings.worst_shifts["any"], findings.worst_shifts.get("reference")
-        caption = (
-            f"The worst {scale.label} found at each radius, with a band of two standard errors. "
-            "The marks are the attacks of the table."
-        )
+        caption = f"The worst {scale.label} found at each radius, with its 95% sampling error."
         if ball.bound is not None:
-            caption += " No shift passes the certified curve, which is tight only up to the radius."
+            caption += " The bound holds everywhere, and was worked out for this run's radius."
         marked = 0.0 if reference is None else reference.size
-        draw = partial(attacks.by_radius, ball.curve, table, scale, self.problem.unit, marked)
+        draw = partial(attacks.by_radius, ball.curve, ball.size, scale, self.problem.unit, marked)
         yield scale.name, caption, draw
         if len(table) > len(self.comparison.table):
             caption = "Each method against the distance by which it moved the test data."

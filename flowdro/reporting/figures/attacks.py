@@ -14,10 +14,11 @@ from flowdro.metrics.scale import Scale
 from flowdro.reporting.fonts import legible
 from flowdro.reporting.style import GREY, legend_of, line_styles, new_figure, short
 
+_BLUE, _GREEN = "#0072b2", "#009e73"
 _JOINT_ROWS = {
     COMBINED: {"label": "all combined", "color": "#aa4499"},
     EXACT: {"label": "exact solver", "color": "#aa4499"},
-    CERTIFIED: {"label": "certified", "color": "#009e73"},
+    CERTIFIED: {"label": "certified", "color": _GREEN},
 }
 _RUN_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#332288", "#000000")
 
@@ -57,22 +58,20 @@ def by_method(table: pd.DataFrame, scale: Scale) -> Figure:
 
 
 def by_radius(
-    curve: pd.DataFrame, table: pd.DataFrame, scale: Scale, unit: str, reference: float = 0
+    curve: pd.DataFrame, radius: float, scale: Scale, unit: str, reference: float = 0
 ) -> Figure:
-    """The worst value against the radius, and each attack of the table at its measured distance."""
-    figure = new_figure(7.5, 2.7)
-    axes, radius, name = figure.subplots(), curve["radius"], scale.name
+    """The worst value found and the proved bound at every radius, with a mark at the run's own."""
+    figure = new_figure(7.5, 2.5)
+    axes, radii, name = figure.subplots(), curve["radius"], scale.name
     worst, error = curve[f"attacked_{name}"], curve[f"attacked_{name}_se"]
-    axes.fill_between(radius, worst - 2 * error, worst + 2 * error, color="k", alpha=0.13, lw=0)
-    axes.plot(radius, worst, color="black", lw=1.3, label="worst found")
-    if curve[f"certified_{name}"].notna().any():
-        axes.plot(radius, curve[f"certified_{name}"], "--", lw=1.3, **attack_legend(CERTIFIED))
+    axes.fill_between(radii, worst - 2 * error, worst + 2 * error, color=_BLUE, alpha=0.15, lw=0)
+    axes.plot(radii, worst, color=_BLUE, lw=1.5, label="worst manipulation found")
+    bound = curve[f"certified_{name}"]
+    if bound.notna().any():
+        axes.plot(radii, bound, "--", lw=1.5, color=_GREEN, label="proved bound")
+    axes.axvline(radius, color="black", lw=0.8, label="the radius of this run")
     if reference:
         axes.axvline(reference, color=GREY, ls=":", label="shift of the reference")
-    attacks = _plotted(table).groupby("method", sort=False)
-    for (method, rows), marker in zip(attacks, cycle("osD^vP*X"), strict=False):
-        legend = attack_legend(str(method))
-        axes.plot(rows["w2"], rows[name], marker, ms=6, mfc="none", mew=1.3, **legend)
     _label_radius_axes(axes, scale, unit)
     figure.legend(loc="outside right upper", fontsize=8)
     return figure

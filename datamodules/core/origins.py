@@ -31,6 +31,13 @@ def find_origin(low: float, high: float) -> float:
     return round(float(middle), -int(np.floor(np.log10(high - low))))
 
 
+def is_blurred(array: np.ndarray) -> bool:
+    """Whether float32 would hold a column of an array of shape (rows, features) coarsely."""
+    if array.ndim != 2 or not array.size:
+        return False
+    return bool(rounding_notes([""] * array.shape[1], *extremes([array])))
+
+
 def rounding_notes(names: Sequence[str], low: np.ndarray, high: np.ndarray) -> list[str]:
     """A warning for each of the first few ranges that float32 holds coarsely."""
     steps = np.spacing(np.maximum(-low, high).astype(np.float32))

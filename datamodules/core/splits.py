@@ -1,9 +1,11 @@
 """The base of every datamodule here: three disjoint sets of samples and their schema."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -20,6 +22,7 @@ class Splits:
     `notes` are sentences for the user on whatever reading changed or left out.
     `on_movement` are those of them that matter only to a job that moves the data.
     Of a table, `test_lines` gives each test sample's line, and `observed` each column's range.
+    Of an array with more digits than float32, `exact` reads the file's own that has the test data.
     """
 
     train: Samples
@@ -30,6 +33,7 @@ class Splits:
     on_movement: list[str] = field(default_factory=list)
     test_lines: Samples | None = None
     observed: dict[str, ColumnRule] = field(default_factory=dict)
+    exact: Callable[[], np.ndarray] | None = None
 
 
 class SplitDataModule(LightningDataModule, ABC):

@@ -29,6 +29,7 @@ from flowdro.datamodules.formats.npz import (
     write_floats,
 )
 
+AS_THEY_ARE = "If they are no images, --loader.layout plain keeps them without an axis of channels."
 _CHANNEL_COUNTS = (1, 3, 4)
 # Bytes reach about 90 times as far as normalised pixels, and 255 times as far as plain ones.
 _OTHER_UNITS_RATIO = 40
@@ -177,7 +178,9 @@ class Arrays(Format):
         reading = {**schema.reading, "input_key": x_key, "label": y_key}
         schema = replace(schema, classes=labels.classes, reading=reading)
         files = [first, *(other.like(schema) for other in others)]
+        exact = None
         if first.array.dtype.itemsize > 4 and len(first.shape) == 1:
+            exact = files[-1].array.whole
             features = [f"{x_key}[:, {column}]" for column in range(first.shape[0])]
             notes += rounding_notes(features, *extremes(first.array.chunks()))
         if labels.classes is None and values[0].ndim == 1:
@@ -186,7 +189,8 @@ class Arrays(Format):
             inputs.spooled(labels.encode(y, str(inputs.array.path)))
             for inputs, y in zip(files, values, strict=True)
         ]
-        return Splits(*three_ways(samples, source), schema, notes + unit_notes + labels.notes)
+        notes += unit_notes + labels.notes
+        return Splits(*three_ways(samples, source), schema, notes, exact=exact)
 
     def can_write(self, source: Path, out: Path) -> bool:
         return out.suffix.lower() == ".npz" and not out.is_dir()
@@ -264,7 +268,11 @@ def _describe(inputs: Inputs, source: DataSource) -> tuple[Inputs, Schema, list[
             f"Values run {inputs.found} and are read as pixels: the model gets them divided by "
             '255, and the radius is in those units. --bounds "[0,255]" keeps them as they are.'
         )
+    is_taken_for_grey = is_image and len(row) == 2 and source.loader.layout is None
+    if is_taken_for_grey:
+        notes.append(f"The samples of shape {row} are read as grey images. {AS_THEY_ARE}")
     reading = {
+        "taken_for_grey": is_taken_for_grey,
         "channels_last": last,
         "scale": scale,
         "normalized": source.normalized,

@@ -17,10 +17,12 @@ from flowdro.assessment.breakdown import column_place
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
 from flowdro.datamodules.core.iteration import drawn_order, labels
+from flowdro.datamodules.core.origins import is_blurred
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.formats.tables.in_memory import table_of
 from flowdro.models.loading.estimators import is_estimator
 from flowdro.models.wrappers import one_output
+from flowdro.problem.digits import Digits
 from flowdro.problem.labels import read_labels
 from flowdro.problem.losses import LossFunction
 from flowdro.problem.problem import Background, Problem
@@ -46,7 +48,7 @@ def given_problem(
     if frame is not None and train is not None and _frame_of(train) is None:
         raise InputError("the data is a table, so give train as (DataFrame, labels) too.")
 
-    classes, rows = None, None
+    classes, rows, digits = None, None, None
     if _is_pair(data) and (frame is not None or not is_torch):
         classes, y = read_labels(np.asarray(data[1]), model, loss)
         if len(y) != len(data[0]) or not len(y):
@@ -58,11 +60,17 @@ def given_problem(
             if isinstance(sample_weight, str) and sample_weight in frame:
                 rules[sample_weight] = "fixed"
             rows = table_of(frame, rules, shifted=not is_torch, train=_frame_of(train))
+        elif isinstance(data[0], np.ndarray) and data[0].dtype in (np.float64, np.int64):
+            # As a table, a column far from zero gets an origin.
+            if is_blurred(data[0]):
+                rows = table_of(data[0], {}, shifted=True)
+            elif data[0].ndim > 1:
+                digits = Digits(data[0])
         data = (data[0] if rows is None else rows.samples, y)
     samples = as_samples(data, "test")
     schema = schema_of(data, samples, bounds)
     if rows is not None:
-        schema = replace(schema, kind="table", columns=rows.columns)
+        schema = replace(schema, kind="array" if rows.is_array else "table", columns=rows.columns)
     if not (is_torch or _is_pair(data)):
         classes, y = read_labels(labels(samples).numpy(), model, loss)
         samples = TensorSamples(samples.batch(torch.arange(len(y)))[0], y)
@@ -76,12 +84,15 @@ def given_problem(
         replace(schema, classes=classes or schema.classes),
         test=samples.subset(order),
         rows=None if rows is None else rows.take(order.numpy()),
+        digits=digits,
         loss=loss,
         bounds=bounds,
         device=device,
         needs_gradients=False,
     )
-    background = Background(index=None if frame is None else frame.index)
+    background = Background()
+    if frame is not None and rows is not None:
+        background = Background(observed=rows.observed, index=frame.index)
     return _placed(replace(problem, background=background), order, sample_weight)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.iteration import examples, fitting_batch_size, in_order
@@ -17,6 +18,7 @@ from flowdro.datamodules.core.schema import Column, Schema
 from flowdro.datamodules.core.splits import SplitDataModule
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.models.modes import frozen_names
+from flowdro.problem.digits import Digits
 from flowdro.problem.domain import Domain
 from flowdro.problem.estimator import Estimator, make_estimator
 from flowdro.problem.losses import LossFunction
@@ -98,6 +100,7 @@ def make_problem(
     train: Samples | None = None,
     val: Samples | None = None,
     rows: TableRows | None = None,
+    digits: Digits | None = None,
     loss: str | LossFunction | None = None,
     objective: str = "risk",
     domain: Domain | None = None,
@@ -111,6 +114,7 @@ def make_problem(
         schema: Gives the units, and the rules of a table's columns.
         train: By default the test samples, as is `val`.
         rows: Of a table, the test samples with their own types.
+        digits: Of a float64 array, for a model that is no torch module.
         domain: For a torch module, in place of the one that the schema and `bounds` give.
     """
     target: TargetModel
@@ -125,7 +129,7 @@ def make_problem(
         target = _torch_target(model, loss, domain.to(device), parts, needs_gradients)
         frozen, tried = frozen_names(model), parts[0]
     else:
-        target, test = _estimator_target(model, loss, schema, test, rows, bounds)
+        target, test = _estimator_target(model, loss, schema, test, rows or digits, bounds)
         # These rows know how the model's own data was read.
         tried, rows = test, target.inputs.rows
     goal = make_objective(objective, target, *examples(tried, 256, target.device))
@@ -158,12 +162,15 @@ def _estimator_target(
     loss: str | LossFunction | None,
     schema: Schema,
     test: Samples,
-    rows: TableRows | None,
+    rows: TableRows | Digits | None,
     bounds: AnyBounds | None,
 ) -> tuple[Estimator, Samples]:
     """With the samples as it takes them: each of a table's then ends in its row's number."""
     x, y = (part.cpu() for part in test.batch(torch.arange(len(test), device=test.device)))
-    if rows is not None:
+    if isinstance(rows, TableRows):
+        if bounds is not None:
+            lower, upper = _ends(bounds, schema.shape)
+            bounds = (F.pad(lower, (0, 1), value=0), F.pad(upper, (0, 1), value=math.inf))
         numbered = [*(schema.columns or ()), Column("row", frozen=True)]
         schema = replace(schema, shape=(len(numbered),), columns=numbered)
         x = rows.numbered()

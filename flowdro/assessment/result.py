@@ -16,6 +16,7 @@ from flowdro.assessment.findings import Findings
 from flowdro.assessment.gate import Gate
 from flowdro.base.files import write_text
 from flowdro.datamodules.core.rules import describe_rules
+from flowdro.problem.estimator import Estimator
 from flowdro.reporting.answer import Answer, Verdict
 from flowdro.reporting.page import page_html
 from flowdro.reporting.summary import Summary
@@ -98,10 +99,12 @@ class Assessment(Findings):
         if points is None or points.ndim != 2:
             return None
         order = problem.as_given(np.arange(len(points)))
-        if problem.rows is None:
-            rows = pd.DataFrame(points.double().numpy()[order])
-        else:
+        if problem.rows is not None:
             rows = problem.rows.given(order, points[order])
+        elif isinstance(problem.target, Estimator):
+            rows = pd.DataFrame(problem.target.inputs(points)[order])
+        else:
+            rows = pd.DataFrame(points.double().numpy()[order])
         if problem.background.index is not None:
             rows = rows.set_axis(problem.background.index)
         weights = worst.shift.weights

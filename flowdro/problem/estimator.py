@@ -19,6 +19,7 @@ from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.models.loading.estimators import adapted
 from flowdro.models.outputs import Kind, count_error, outputs_of, predicts_greatest
 from flowdro.models.trees import UnreadableError
+from flowdro.problem.digits import Digits
 from flowdro.problem.domain import Domain
 from flowdro.problem.labels import ModelClasses
 from flowdro.problem.losses import CrossEntropy, Loss, LossFunction
@@ -152,7 +153,7 @@ def make_estimator(
     model: Any,
     loss: str | LossFunction | None,
     domain: Domain,
-    rows: TableRows | None,
+    rows: TableRows | Digits | None,
     classes: Sequence[str] | None,
     x: Tensor,
     y: Tensor,

@@ -12,6 +12,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.text import name_key
 from flowdro.datamodules.core.labels import listed
 from flowdro.datamodules.formats.tables.rows import TableRows
+from flowdro.problem.digits import Digits
 from flowdro.problem.model_categories import booster_categories, encoded_categories
 
 
@@ -27,6 +28,7 @@ class ModelInputs:
         as_array: Whether it was fitted on an array.
         categories: The columns that it needs as pandas' `category`, with all their values.
         as_category: The places of all columns that it was fitted on as such.
+        digits: Without a table, those of the float64 array that the samples come from.
     """
 
     rows: TableRows | None
@@ -34,12 +36,13 @@ class ModelInputs:
     as_array: bool = False
     categories: dict[Any, pd.CategoricalDtype] = field(default_factory=dict)
     as_category: frozenset[int] = frozenset()
+    digits: Digits | None = None
 
     @classmethod
-    def of(cls, model: Any, rows: TableRows | None) -> "ModelInputs":
+    def of(cls, model: Any, rows: TableRows | Digits | None) -> "ModelInputs":
         """The columns that the model says it wants; by default, all but the label."""
-        if rows is None:
-            return cls(None, {})
+        if not isinstance(rows, TableRows):
+            return cls(None, {}, digits=rows)
         if rows.is_array:
             return cls(rows, {place: place for place in rows.places}, as_array=True)
         names = getattr(model, "feature_names_in_", None)
@@ -62,7 +65,8 @@ class ModelInputs:
 
     def __call__(self, x: Tensor) -> Any:
         if self.rows is None:
-            return x.detach().cpu().numpy().astype(np.float64)
+            array = x.detach().cpu().numpy()
+            return array.astype(np.float64) if self.digits is None else self.digits.restored(array)
         numbers = x[:, -1].round().long().cpu().numpy()
         if self._coordinates is not None:
             return self.rows.moved_values(numbers, x).take(self._coordinates, axis=1)

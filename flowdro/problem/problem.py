@@ -110,5 +110,6 @@ class Problem:
             rows, x = x, x.samples
             if isinstance(target, Estimator):
                 target, x = target.on(rows), rows.numbered()
+                rows = target.inputs.rows
         test = TensorSamples(x, y).to(target.device)
         return replace(self, target=target, test=test, rows=rows, weights=weights, positions=None)

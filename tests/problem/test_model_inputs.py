@@ -17,11 +17,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
+import flowdro
 from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.formats.tables.in_memory import table_of
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.datamodules.sources import open_data
-from flowdro.jobs.experiment.model_table import as_model_reads, spelling_notes
+from flowdro.jobs.experiment.model_table import as_model_reads, digits_of, spelling_notes
 from flowdro.problem.model_inputs import ModelInputs
 
 # The levels of a column as the file has them, and how the model's owner read it.
@@ -106,3 +107,27 @@ def test_each_call_gives_a_copy_in_float64_that_the_model_may_change(as_frame):
     inputs = ModelInputs.of(model, table_of(pd.DataFrame(x) if as_frame else x, {}, shifted=True))
     inputs(inputs.rows.numbered())[:] = 0
     np.testing.assert_array_equal(inputs(inputs.rows.numbered()), x)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_a_model_gets_every_digit_of_an_array(offset):
+    x = np.random.default_rng(0).normal(size=(40, 2)) * [30, 1] + [offset, 0]
+    y, seen = x[:, 0] > offset, []
+
+    def score(rows):
+        seen.append(rows.copy())
+        return rows[:, 0] > offset
+
+    result = flowdro.assess(score, (x, y), radius=3, shifts=["any"], bounds=(x.min(0), x.max(0)))
+    assert set(map(tuple, seen[0])) == set(map(tuple, x))
+    assert result.clean == 1 > result.worst == (score(result.rows.to_numpy()) == y).mean()
+
+
+def test_a_file_of_arrays_that_float32_would_blur_is_refused_for_such_a_model(tmp_path):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    np.savez(path := tmp_path / "x.npz", x=x, y=x[:, 0] > 0)
+    digits = digits_of(open_data(DataSource(str(path))))
+    np.testing.assert_array_equal(digits.restored(x.astype(np.float32)), x)
+    np.savez(path, x=x + 1.7e9, y=x[:, 0] > 0)
+    with pytest.raises(flowdro.InputError, match="Parquet or CSV"):
+        digits_of(open_data(DataSource(str(path))))

@@ -10,7 +10,7 @@ import pandas as pd
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.assumed import assume_rules
 from flowdro.datamodules.core.labels import listed
-from flowdro.datamodules.core.rules import check_rules, with_rules
+from flowdro.datamodules.core.rules import check_rules, observed, with_rules
 from flowdro.datamodules.core.schema import Column
 from flowdro.datamodules.core.units import with_origins, with_units
 from flowdro.datamodules.formats.tables.categories import category_names, in_order
@@ -42,8 +42,9 @@ def table_of(
     columns = assume_rules(with_units(columns, values[0], robust=True), np.concatenate(values))
     columns = with_rules(columns, rules)
     check_rules(columns, values[-1], "the DataFrame")
+    seen = observed(columns, np.concatenate(values))
     # The training rows show the values of categories that the data lacks.
-    return replace(parts[-1], columns=columns, levels=parts[0].all_levels())
+    return replace(parts[-1], columns=columns, levels=parts[0].all_levels(), observed=seen)
 
 
 def _array_rows(array: np.ndarray, shifted: bool) -> TableRows:

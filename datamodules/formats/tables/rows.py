@@ -14,7 +14,7 @@ from torch import Tensor
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.ranges import Bounds, Range
 from flowdro.datamodules.core.rules import check_rules
-from flowdro.datamodules.core.schema import Column, Schema
+from flowdro.datamodules.core.schema import Column, ColumnRule, Schema
 from flowdro.datamodules.formats.tables.categories import as_fitted, codes_of
 from flowdro.datamodules.formats.tables.cells import LEADING_ZERO, is_word, to_numbers
 from flowdro.datamodules.formats.tables.frames import frame_of, is_numeric
@@ -35,6 +35,7 @@ class TableRows:
         known: By place, the categories that the model was fitted on.
         levels: By place, a value for each code of a categorical feature, as other rows have it.
         is_array: Whether the user gave an array, whose columns have neither names nor rules.
+        observed: Of a DataFrame, the range of each numeric column in it and in its training rows.
     """
 
     frame: pd.DataFrame
@@ -46,6 +47,7 @@ class TableRows:
     known: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     levels: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     is_array: bool = False
+    observed: dict[str, ColumnRule] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path, schema: Schema, lines: Sequence[int] | None = None) -> Self:

@@ -13,6 +13,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.iteration import drawn, examples
 from flowdro.datamodules.core.schema import Schema
+from flowdro.datamodules.formats.arrays import AS_THEY_ARE
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.flows.config import FlowConfig
 from flowdro.flows.flow import check_field
@@ -24,6 +25,7 @@ from flowdro.jobs.experiment.given_model import (
     lipschitz_network,
     own_model,
 )
+from flowdro.jobs.experiment.model_table import digits_of, spelling_notes
 from flowdro.problem.domain import Domain
 from flowdro.problem.problem import Background, Problem
 from flowdro.training.config import EncoderConfig
@@ -84,23 +86,32 @@ def load_problem(
         model, seconds["model"] = pretrain_model(
             name, config.pretrain, train, val, schema, runner, provenance
         )
-    problem = make_problem(
-        model,
-        schema,
-        train=train,
-        val=val,
-        test=test,
-        rows=rows,
-        loss=function,
-        objective=objective,
-        domain=domain,
-        device=device,
-        needs_gradients=attacked is None,
-    )
+    try:
+        problem = make_problem(
+            model,
+            schema,
+            train=train,
+            val=val,
+            test=test,
+            rows=rows,
+            digits=None if isinstance(model, nn.Module) else digits_of(splits),
+            loss=function,
+            objective=objective,
+            domain=domain,
+            device=device,
+            needs_gradients=attacked is None,
+        )
+    except InputError as error:
+        if config.has_own_model and schema.reading.get("taken_for_grey"):
+            raise InputError(f"{error} The samples count as grey images. {AS_THEY_ARE}") from error
+        raise
     if isinstance(model, nn.Module) and encoder.kind != "none":
         space, seconds["encoder"] = space_for(encoder, train, domain, runner, provenance)
         problem = replace(problem, space=space)
-    background = Background(_described(name, config), loss, splits.notes, seconds, splits.observed)
+    notes = splits.notes
+    if problem.rows is not None and not isinstance(model, nn.Module):
+        notes = notes + spelling_notes(problem.rows)
+    background = Background(_described(name, config), loss, notes, seconds, splits.observed)
     positions = None if rows is None else torch.tensor(rows.lines).argsort().argsort()
     return replace(problem, positions=positions, background=background)
 

@@ -1,4 +1,4 @@
-"""A table in a file as the user's model reads it, if that model takes the rows themselves."""
+"""A file's table or array as the user's model reads it, if that model takes the rows themselves."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from flowdro.base.errors import InputError
 from flowdro.base.text import name_key
 from flowdro.datamodules.core.options import DataSource
-from flowdro.datamodules.core.origins import find_origin
+from flowdro.datamodules.core.origins import find_origin, is_blurred
 from flowdro.datamodules.core.splits import Splits
 from flowdro.datamodules.formats.tables.columns import note
 from flowdro.datamodules.formats.tables.frames import is_numeric
 from flowdro.datamodules.formats.tables.rows import TableRows
+from flowdro.problem.digits import Digits
 from flowdro.problem.model_inputs import ModelInputs
 
 
@@ -45,6 +47,20 @@ def as_model_reads(source: DataSource, model: Any, splits: Splits) -> DataSource
         return source
     loader = replace(source.loader, categorical=[*source.loader.categorical, *categorical])
     return replace(source, model_reads=tuple(read), loader=loader)
+
+
+def digits_of(splits: Splits) -> Digits | None:
+    """Those of a float64 array, which must not be so far from zero that no sample could move."""
+    if splits.exact is None:
+        return None
+    array = splits.exact()
+    if is_blurred(array):
+        raise InputError(
+            "a column of the array lies so far from zero, as Unix times do, that float32 would "
+            "blur it, and with it every figure. Save the data as Parquet or CSV, or give the "
+            "array to flowdro.assess: each keeps its digits."
+        )
+    return Digits(array)
 
 
 def spelling_notes(rows: TableRows) -> list[str]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from flowdro.problem.model import TargetModel
@@ -13,6 +14,9 @@ class Certificate(ABC):
 
     It works on the CPU in float64. Making one raises `UnreadableError` if it does not suit the
     model.
+
+    It reads no clock, so that equal inputs give equal radii. It counts its steps as *work*, whose
+    unit is about one second of one thread of an AMD EPYC (Zen 4).
 
     Args:
         effort: How hard an inexact one tries, like an attack's steps.
@@ -35,9 +39,14 @@ class Certificate(ABC):
     def attempt(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
         """Each sample's certified `radius`, which need not be proved beyond its cap.
 
-        One that finds the nearest mistakes also gives them as `point`, with x where it has none.
+        The result also has the `work` that this took, and `is_cut_short` if it would have proved
+        more with more. One that finds the nearest mistakes gives them as `point`, with x where it
+        has none.
+
+        Args:
+            seconds: The work that is left for all samples, which may be infinite.
         """
 
     def rough(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
         """A much quicker `attempt`, which every sample gets before any gets the other."""
-        return {"radius": 0 * caps.nan_to_num(posinf=0)}
+        return {"radius": torch.zeros_like(caps), "work": torch.tensor(0.0)}

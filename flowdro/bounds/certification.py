@@ -12,11 +12,11 @@ from torch import Tensor
 from flowdro import storage
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.progress import SavedProgress
-from flowdro.base.errors import RunError
+from flowdro.base.errors import RunError, UnreadableError
 from flowdro.bounds.base import Certificate
 from flowdro.bounds.certified_error import reach
 from flowdro.bounds.registry import CERTIFICATES
-from flowdro.models.trees import UnreadableError
+from flowdro.models.backends import in_float32
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel
 
@@ -33,7 +33,7 @@ class Certification:
     Attributes:
         method: The certificate's name.
         points: From an exact one, each sample's nearest mistake, or else the sample itself.
-        is_cut_short: Whether the time limit has loosened it.
+        is_cut_short: Whether the limit on its work has loosened it.
     """
 
     method: str
@@ -44,7 +44,8 @@ class Certification:
     def check(self, mistake_costs: Tensor) -> None:
         """Fail if any attack has found a mistake inside a certified radius."""
         distances = mistake_costs.double().sqrt()
-        if len(crossed := (self.radii > distances * (1 + 1e-4)).nonzero()):
+        crossed = (self.radii > distances * (1 + 1e-4)).nonzero()
+        if len(crossed):
             at = int(crossed[0])
             raise RunError(
                 f"the {self.method} certificate is wrong for {len(crossed):,} samples: for one it "
@@ -59,8 +60,13 @@ class Certification:
         storage.CERTIFICATION.write_tensors(path, tensors, facts)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path) -> Self | None:
+        """The stored one, unless there is none or it was proved in a way that could be wrong."""
+        if not path.exists():
+            return None
         tensors, facts = storage.CERTIFICATION.read_tensors(path)
+        if facts.get("is_outdated"):
+            return None
         return cls(facts["method"], tensors["radii"], tensors.get("points"), facts["is_cut_short"])
 
 
@@ -68,19 +74,20 @@ def certificate_for(target: TargetModel, effort: int) -> tuple[str, Certificate]
     """The first certificate that suits the model, and its name.
 
     Raises:
-        UnreadableError: With the reason, if none does.
+        UnreadableError: With every reason, if none does.
     """
     if not isinstance(target.loss, ClassLoss):
         raise UnreadableError("they are for classifiers")
-    reasons = []
+    reasons: list[str] = []
     for name in CERTIFICATES:
         try:
             return name, CERTIFICATES[name](target, effort)
         except UnreadableError as error:
-            reasons += [str(error)] * bool(error.args)
-    raise UnreadableError(reasons[-1])
+            reasons += [reason for reason in error.args if reason not in reasons]
+    raise UnreadableError(*reasons or ["it is neither a torch module nor an estimator"])
 
 
+@in_float32()
 def certify_samples(
     evaluator: AttackEvaluator,
     mistake_costs: Tensor,
@@ -89,22 +96,22 @@ def certify_samples(
     path: Path | None = None,
     worth: Tensor | None = None,
 ) -> Certification:
-    """Certify as far as the bound at this radius needs, and as the time allows.
+    """Certify as far as the bound at this radius needs, and as the work allows.
 
     Args:
         mistake_costs: Each sample's squared distance to the nearest known mistake.
+        seconds: The limit on the work, as `Certificate` counts it.
         path: Where the result is kept, and never computed twice.
         worth: How much the metric loses if each sample is misclassified. By default, all the same.
     """
-    if (
-        path
-        and path.exists()
-        and not storage.CERTIFICATION.read_tensors(path)[1].get("is_outdated")
-    ):
-        return Certification.load(path)
+    stored = None if path is None else Certification.load(path)
+    if stored is not None:
+        return stored
     name, certificate = certificate_for(evaluator.target, evaluator.config.steps)
     size = certificate.batch_size
-    with SavedProgress(path and path.with_suffix(".progress"), size) as progress:
+    # The batches of an unfinished certificate of another version are of no use either.
+    folder = path and path.with_suffix(f".{storage.CERTIFICATION.version}.progress")
+    with SavedProgress(folder, size) as progress:
         config = replace(evaluator.config, batch_size=size)
         search = _RadiusSearch(
             replace(evaluator, config=config, progress=progress),
@@ -133,7 +140,7 @@ class _RadiusSearch:
         seconds: float,
         worth: Tensor,
     ) -> None:
-        self.evaluator, self.certificate, self.seconds = evaluator, certificate, seconds
+        self.evaluator, self.certificate, self.work_left = evaluator, certificate, seconds
         # A sample that is worth k times as much is moved up to √k times as far.
         self.scales = (worth / worth[worth > 0].mean()).nan_to_num(0).double().sqrt()
         self.high = (_BEYOND * costs.double().sqrt()).where(worth > 0, 0)
@@ -150,43 +157,46 @@ class _RadiusSearch:
         self._attempt(self.high > 0, self.high.minimum(limit * self.scales), rough=True)
         for turn in range(_ROUNDS):
             unknown = self.low < self.high * (1 - _TOLERANCE)
-            if self.is_cut_short or not unknown.any():
+            if not unknown.any():
                 break
-            if not (unknown := unknown & (self.low < limit * self.scales)).any():
+            unknown &= self.low < limit * self.scales
+            if not unknown.any():
                 if reach(self.low, radius, self.scales) < limit:
                     break
                 limit *= 1.5
                 continue
+            if self.work_left <= 0:
+                self.is_cut_short = True
+                break
             is_exact = self.certificate.kind == "exact"
-            caps = (
-                self.high
-                if is_exact
-                else self.low.lerp(self.high.nan_to_num(), 0.5 if turn else 0.85)
-            )
-            self._attempt(unknown, caps := caps.minimum(limit * self.scales), rough=False)
+            between = self.low.lerp(self.high.nan_to_num(), 0.5 if turn else 0.85)
+            caps = (self.high if is_exact else between).minimum(limit * self.scales)
+            self._attempt(unknown, caps, rough=False)
             failed = unknown & (self.low < caps)
             self.high = torch.where(failed, self.low if is_exact else caps, self.high)
 
     def _attempt(self, chosen: Tensor, caps: Tensor, rough: bool) -> None:
         evaluator, indices = self.evaluator, chosen.nonzero()[:, 0]
-        part = evaluator.subset(indices)
+        if not len(indices):
+            return
         work = partial(self._on_batch, caps[indices], rough)
-        for rows, found in part.each_batch(work) if len(indices) else ():
+        for rows, found in evaluator.subset(indices).each_batch(work):
             if "radius" not in found:
                 self.is_cut_short = True
                 return
-            self.low[indices[rows]] = self.low[indices[rows]].maximum(
-                found["radius"].nan_to_num(0, math.inf)
-            )
+            self.work_left -= found["work"].item()
+            self.is_cut_short |= bool(found.get("is_cut_short", False))
+            own = indices[rows]
+            self.low[own] = self.low[own].maximum(found["radius"].nan_to_num(0, math.inf))
             if "point" in found:
                 if self.points is None:
                     self.points = torch.cat([x.cpu() for _, x, _ in evaluator.batches()])
-                self.points[indices[rows]] = found["point"]
+                self.points[own] = found["point"]
 
     def _on_batch(
         self, caps: Tensor, rough: bool, rows: slice, x: Tensor, y: Tensor
     ) -> dict[str, Tensor]:
-        if (left := self.seconds - self.evaluator.progress.seconds) <= 0:
+        if self.work_left <= 0:
             return {}
         attempt = self.certificate.rough if rough else self.certificate.attempt
-        return attempt(x.cpu(), y.cpu().view(-1).long(), caps[rows], left)
+        return attempt(x.cpu(), y.cpu().view(-1).long(), caps[rows], self.work_left)

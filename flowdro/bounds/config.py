@@ -11,7 +11,8 @@ class CertificateConfig:
     """The bound from the other side: an accuracy below which no shift takes a classifier.
 
     Attributes:
-        seconds: The time for it, for each model. Less loosens the bound, and 0 leaves it out.
+        seconds: The work for it, for each model, in about the seconds of one thread. It is
+            counted and not timed, so results repeat. Less loosens the bound, and 0 leaves it out.
         confidence: That of the bound for the population from which the test set was drawn.
     """
 

@@ -19,6 +19,8 @@ from flowdro.problem.structure import SAMPLE_ROUNDING
 
 # A batch's largest tensor has about so many numbers.
 _NUMBERS = 1 << 21
+# The work of each coordinate of each box that is solved.
+_SLOPE_WORK = 3e-7
 
 
 class LinearCertificate(Certificate):
@@ -73,7 +75,8 @@ class LinearCertificate(Certificate):
         point = self.domain.move(x, (delta + delta.sign() * self.steps / 4).float().view_as(x))
         for at, own in codes.items():
             point[:, at] = own[best].float().where(delta[:, at] > 0, x[:, at])
-        return {"radius": nearest.distance * (1 - 1e-6), "point": point}
+        work = torch.tensor(_SLOPE_WORK * slopes.shape[2] * nearest.boxes)
+        return {"radius": nearest.distance * (1 - 1e-6), "point": point, "work": work}
 
     def _box(self, x: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The least and greatest δ, in whole steps where there are any."""

@@ -10,6 +10,9 @@ from flowdro.bounds.base import Certificate
 from flowdro.bounds.layers import Layer, LayerStack
 from flowdro.problem.model import TargetModel
 
+# The work of a sample for each weight.
+_WEIGHT_WORK = 2e-10
+
 
 class LipschitzCertificate(Certificate):
     """c(x) = min over classes k of (f_y − f_k)(x) / (L·‖w_y − w_k‖), from one pass of the network.
@@ -50,7 +53,9 @@ class LipschitzCertificate(Certificate):
     def attempt(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
         margins, rows, slack = self.stack.margins(x, y)
         radii = (margins - slack) / (rows @ self.last).norm(dim=2)
-        return {"radius": radii.nan_to_num(0, math.inf).amin(dim=1).clamp(min=0)}
+        radii = radii.nan_to_num(0, math.inf).amin(dim=1).clamp(min=0)
+        weights = sum(each.numel() for each in self.stack.model.parameters())
+        return {"radius": radii, "work": torch.tensor(_WEIGHT_WORK * weights * len(x))}
 
 
 def _stretch(layer: Layer) -> float:

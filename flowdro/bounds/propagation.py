@@ -14,6 +14,9 @@ from flowdro.problem.model import TargetModel
 
 # A batch's largest tensor has about so many numbers.
 _NUMBERS = 1 << 20
+# The work of a linear bound, for each weight and each input of the layers it passes; and that
+# of a step of gradient ascent, whatever its size.
+_WEIGHT_WORK, _INPUT_WORK, _STEP_WORK = 4e-11, 2e-8, 1e-3
 
 
 class _Relaxation(NamedTuple):
@@ -106,7 +109,18 @@ class BoundPropagation(LipschitzCertificate):
                 for alpha in alphas:
                     alpha.clamp_(0, 1)
         radii = nearest_crossing(values - slack, slopes, low, high).distance.amin(dim=1)
-        return {"radius": radii.minimum(caps)}
+        work = self._work(len(x), rows.shape[1], steps=step + 1)
+        return {"radius": radii.minimum(caps), "work": torch.tensor(work)}
+
+    def _work(self, samples: int, rivals: int, steps: int) -> float:
+        """Each hidden unit has two bounds, and each step passes every margin there and back."""
+        passing, work = 0.0, 0.0
+        for layer in self.layers:
+            outputs, inputs = layer.matrix.shape
+            passing += _INPUT_WORK * inputs
+            work += passing * (3 * steps * rivals if layer is self.layers[-1] else 2 * outputs)
+            passing += _WEIGHT_WORK * outputs * inputs
+        return samples * work + steps * _STEP_WORK
 
 
 def _relaxed(layer: Layer, low: Tensor, high: Tensor) -> _Relaxation:

@@ -1,47 +1,59 @@
-"""The exact certificate of a tree ensemble, by a mixed-integer program for each sample."""
+"""The exact certificate of a tree ensemble, by a search over the cells of each sample."""
 
 import math
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from flowdro.base.errors import UnreadableError
 from flowdro.bounds.base import Certificate
-from flowdro.bounds.programs import minimise
-from flowdro.bounds.tree_cells import FlatTrees, Moves
+from flowdro.bounds.tree_boxes import search_boxes
+from flowdro.bounds.tree_cells import Cells, Moves
+from flowdro.bounds.tree_programs import solve_program
+from flowdro.bounds.tree_reach import Reach, Walker
 from flowdro.problem.estimator import Estimator
 from flowdro.problem.model import TargetModel
 
-_LONGEST_PROGRAM_SECONDS = 10
+# One program may take this share of the work that is left; or, without a limit, so much work.
+_SHARE, _UNLIMITED_WORK = 1 / 6, 10.0
+# The work of a sample, of each cell, and of each split that it reaches.
+_SAMPLE_WORK, _CELL_WORK, _SPLIT_WORK = 1e-3, 1e-7, 1e-6
+# With more pairs of a split and a cell within reach, a question would take too much memory.
+_MOST_PAIRS = 1 << 26
 
 
-class _Row(NamedTuple):
-    """What one sample can reach within its cap.
+class _Batch(NamedTuple):
+    """For each of some samples, along the first axis:
 
     Attributes:
-        costs: The squared distance of each cell.
-        leaves: Those that it can reach, and `leaf_costs` at least how far each is.
-        leads: For each other class, what each of those leaves adds to its lead over the true one.
-        needed: For each other class, the sum of `leads` from which on it may win.
+        needed: For each class, the lead in the sum of leaves from which it may be predicted.
     """
 
-    costs: np.ndarray
-    leaves: np.ndarray
-    leaf_costs: np.ndarray
-    leads: np.ndarray
+    features: np.ndarray
+    moves: Moves
+    labels: np.ndarray
     needed: np.ndarray
+
+
+class _Proof(NamedTuple):
+    """A bound on one sample's `cost` of a mistake, and the `cells` of the nearest one found."""
+
+    cost: float
+    cells: np.ndarray | None
+    work: float
+    is_cut_short: bool
 
 
 class TreeCertificate(Certificate):
     """Minimises Σ cost(cell) over one cell of each column and one leaf of each tree, for a mistake.
 
     The trees' thresholds cut each column into cells, so the squared distance is linear in the
-    choice. Where the solver runs out of time, its dual bound still holds.
+    choice. Branch and bound on boxes of cells settles most samples, and a mixed-integer program
+    takes the rest. Where the work runs out, the dual bound still holds.
 
     References:
         Kantchelian, Tygar and Joseph (2016), Evasion and Hardening of Tree Ensemble Classifiers.
@@ -56,120 +68,122 @@ class TreeCertificate(Certificate):
         ('trees', [2.0, 2.0])
     """
 
-    description = "a mixed-integer program over the trees' thresholds, which is exact"
+    description = "a search of the cells between the trees' thresholds, which is exact"
     kind: Literal["exact"] = "exact"
-    batch_size = 32
 
     def __init__(self, target: TargetModel, effort: int) -> None:
         super().__init__(target, effort)
         if not isinstance(target, Estimator):
             raise UnreadableError
-        self.order = target.order
-        self.leads = target.structure.leads(self.order, target.threshold)
-        self.trees = FlatTrees(target.structure)
+        self.structure, self.order = target.structure, np.array(target.order)
+        self.leads = self.structure.leads(target.order, target.threshold)
+        if self.structure.is_linear:
+            raise UnreadableError
+        self.nodes, self.cells = self.structure.trees.nodes, Cells(self.structure)
+        self.walker = Walker(self.nodes, self.cells)
+        self.batch_size = int(np.clip((1 << 21) // (1 + len(self.cells.column)), 1, 128))
+        self._greatest_sum = self.nodes.greatest_sums().max()
+        self._base: np.ndarray | None = None
 
     def rough(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
-        moves, squares = self.trees.moves(x), caps.square().tolist()
-        costs = [
-            min(self._separately(self._row(moves, at, int(y[at]), cap)).min(), cap)
-            for at, cap in enumerate(squares)
-        ]
-        return {"radius": torch.tensor(costs, dtype=torch.float64).sqrt() * (1 - 1e-6)}
+        return self._each_sample(x, y, caps, seconds, solves=False)
 
     def attempt(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
-        moves, deadline, points = self.trees.moves(x), time.monotonic() + seconds, x.clone()
+        return self._each_sample(x, y, caps, seconds, solves=True)
 
-        def radius(at: int) -> float:
-            cap = caps[at].item() ** 2
-            row, proved, nearest = self._row(moves, at, int(y[at]), cap), cap, cap
-            least = self._separately(row)
-            for rival in least.argsort():
-                if least[rival] < nearest:
-                    bound, cells = self._solve(row, rival, nearest, deadline - time.monotonic())
-                    proved = min(proved, max(bound, least[rival]))
-                    if cells is not None:
-                        nearest = row.costs[cells].sum()
-                        points[at] = self.trees.placed(x[at], moves.changes[at], cells)
-            return caps[at].item() if proved >= cap else math.sqrt(proved) * (1 - 1e-6)
-
-        # The solver leaves Python's lock while it works.
+    def _each_sample(
+        self, x: Tensor, y: Tensor, caps: Tensor, seconds: float, *, solves: bool
+    ) -> dict[str, Tensor]:
+        batch, limit = self._batch(x, y), seconds * _SHARE
+        if math.isinf(limit):
+            limit = _UNLIMITED_WORK
+        prove = partial(self._prove, batch, limit if solves else None)
+        radii, points = torch.zeros(len(x), dtype=torch.float64), x.clone()
+        work, is_cut_short = 0.0, False
+        # The solver leaves Python's lock while it works. The proofs count in their order, so the
+        # number of threads does not change which of them the limit leaves out.
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            radii = [*pool.map(radius, range(len(x)))]
-        return {"radius": torch.tensor(radii, dtype=torch.float64), "point": points}
+            for at, proof in enumerate(pool.map(prove, range(len(x)), caps.square().tolist())):
+                if work >= seconds:
+                    is_cut_short = True
+                    pool.shutdown(cancel_futures=True)
+                    break
+                work, is_cut_short = work + proof.work, is_cut_short or proof.is_cut_short
+                is_whole = proof.cost >= caps[at].square()
+                radii[at] = caps[at] if is_whole else math.sqrt(proof.cost) * (1 - 1e-6)
+                if proof.cells is not None:
+                    points[at] = self.cells.placed(x[at], batch.moves.changes[at], proof.cells)
+        found = {
+            "radius": radii,
+            "work": torch.tensor(work),
+            "is_cut_short": torch.tensor(is_cut_short),
+        }
+        return found | {"point": points} if solves else found
 
-    def _row(self, moves: Moves, at: int, label: int, cap: float) -> _Row:
-        trees = self.trees
-        costs = np.where(moves.costs[at] <= cap, moves.costs[at], np.inf)
-        leaves, leaf_costs = trees.reachable(costs, moves.taken[at], moves.mobile[at], cap)
-        own, scores, base = self.order[label], trees.scores[leaves], moves.base[at]
-        rivals = np.arange(scores.shape[1]) != own
-        needed = base[own] - base[rivals] + self.leads.possible[own, rivals] - moves.slack[at]
-        return _Row(costs, leaves, leaf_costs, (scores[:, rivals] - scores[:, [own]]).T, needed)
+    def _batch(self, x: Tensor, y: Tensor) -> _Batch:
+        features, scores = self.structure.features_and_scores(x)
+        base = scores - self.nodes.scores[self.nodes.leaves(features)].sum(axis=1)
+        # How much of a lead the library's own sums may lose.
+        size = 1 + self._greatest_sum + np.abs(base).max(axis=1, keepdims=True)
+        slack = self.structure.trees.rounding * size
+        # This proves nothing, but would show a misreading.
+        if self._base is None:
+            self._base = base[0]
+        if np.abs(base - self._base).max() > 4 * slack.min():
+            raise UnreadableError("its trees, as they are stored, do not add up to its scores")
+        labels = self.order[y.numpy()]
+        ahead = np.take_along_axis(base, labels[:, None], axis=1) - base
+        needed = ahead + self.leads.possible[labels] - slack
+        return _Batch(features, self.cells.moves(x, features), labels, needed)
 
-    def _separately(self, row: _Row) -> np.ndarray:
-        """For each other class, the least cost of a mistake if each tree could go its own way."""
-        tree, found = self.trees.tree[row.leaves], []
-        order = np.lexsort((row.leaf_costs, tree))
-        is_first = np.diff(tree[order], prepend=-1) > 0
-        for leads, needed in zip(row.leads[:, order], row.needed, strict=True):
-            # Raising each tree above the one before makes one running maximum serve them all.
-            raised = (np.ptp(leads) + 1) * tree[order]
-            best = np.maximum.accumulate(leads + raised) - raised
-            gains, by_cost = (
-                np.where(is_first, 0, np.diff(best, prepend=0)),
-                row.leaf_costs[order].argsort(),
-            )
-            enough = best[is_first].sum() + gains[by_cost].cumsum() >= needed
-            found.append(
-                row.leaf_costs[order][by_cost[enough.argmax()]] if enough.any() else np.inf
-            )
-        return np.array(found)
+    def _prove(self, batch: _Batch, limit: float | None, at: int, cap: float) -> _Proof:
+        """Up to `cap`. Without a `limit` on each program's work, only by the trees one by one."""
+        reach = self.walker.reach(batch.features[at], batch.moves.costs[at], cap)
+        work = _SAMPLE_WORK + _CELL_WORK * len(self.cells.column) + _SPLIT_WORK * len(reach.splits)
+        scores, label = self.nodes.scores[reach.leaves], batch.labels[at]
+        leads, needed = (scores - scores[:, [label]]).T, batch.needed[at]
+        if self.structure.trees.doubts is not None:
+            leads += self.structure.trees.doubts[reach.leaves]
+        least = np.full(len(needed), np.inf)
+        for rival in np.flatnonzero(np.arange(len(needed)) != label):
+            least[rival] = _tree_by_tree(self.nodes.tree, reach, leads[rival], needed[rival])
+        rough = min(least.min(), cap)
+        if limit is None:
+            return _Proof(rough, None, work, is_cut_short=False)
+        splits = len(reach.splits)
+        if splits * min(splits, np.isfinite(reach.costs).sum()) > _MOST_PAIRS:
+            return _Proof(rough, None, work, is_cut_short=rough < cap)
 
-    def _solve(
-        self, row: _Row, rival: int, cap: float, seconds: float
-    ) -> tuple[float, np.ndarray | None]:
-        """A lower bound on the cost of losing to one class, and the cells of a way within `cap`."""
-        if seconds <= 0:
-            return 0.0, None
-        trees, leads, cells = self.trees, row.leads[rival], np.flatnonzero(row.costs <= cap)
-        tree = trees.tree[row.leaves]
-        starts = np.flatnonzero(np.diff(tree, prepend=-1))
-        # A tree whose leaves are all alike, as far as they can be reached, adds a constant.
-        least, most = (extreme.reduceat(leads, starts) for extreme in (np.minimum, np.maximum))
-        needed, kept = row.needed[rival] - least.sum(), (most > least)[tree]
-        leaves, gains = row.leaves[kept], (leads - least[tree])[kept]
-
-        below, into = trees.below[:, leaves].tocsr(), trees.into[:, cells].tocsr()
-        width = np.bincount(trees.column[cells], minlength=trees.columns + 1)[trees.side_column]
-        binding = (np.diff(below.indptr) > 0) & (np.diff(into.indptr) < width)
-        costs = row.costs[cells] / cap
-        matrix = sparse.bmat(
-            [
-                [_one_of(tree[kept]), None],
-                [None, _one_of(trees.column[cells])],
-                [below[binding], -into[binding]],
-                [gains[None], None],
-                [None, costs[None]],
-            ],
-            format="csc",
-        )
-        exact = matrix.shape[0] - binding.sum() - 2
-        lower = np.r_[np.ones(exact), np.full(binding.sum(), -np.inf), needed, -np.inf]
-        upper = np.r_[np.ones(exact), np.zeros(binding.sum()), np.inf, 1]
-        bound, found = minimise(
-            np.r_[np.zeros(len(leaves)), costs],
-            # Whole cells imply whole leaves.
-            np.r_[np.zeros(len(leaves)), np.ones(len(cells))],
-            matrix,
-            (lower, upper),
-            min(seconds, _LONGEST_PROGRAM_SECONDS),
-        )
-        chosen = None if found is None else cells[found[len(leaves) :] > 0.5]
-        return cap * float(np.clip(np.nan_to_num(bound) - 1e-6, 0, 1)), chosen
+        proved, nearest, cells, is_cut_short = cap, cap, None, False
+        for rival in least.argsort():
+            if least[rival] >= nearest:
+                break
+            question = self.walker.question(reach, leads[rival], needed[rival])
+            for solve in (search_boxes, solve_program):
+                answer = solve(question, nearest, limit)
+                work += answer.work
+                if answer.cells is not None:
+                    cells, nearest = (
+                        question.cells[answer.cells],
+                        question.costs[answer.cells].sum(),
+                    )
+                least[rival] = max(least[rival], answer.bound)
+                if answer.is_final:
+                    break
+            else:
+                is_cut_short = True
+            proved = min(proved, least[rival])
+        return _Proof(proved, cells, work, is_cut_short)
 
 
-def _one_of(groups: np.ndarray) -> sparse.csr_array:
-    """A row of ones for each group."""
-    names, rows = np.unique(groups, return_inverse=True)
-    shape = (len(names), len(groups))
-    return sparse.csr_array((np.ones(len(groups)), (rows, np.arange(len(groups)))), shape)
+def _tree_by_tree(trees: np.ndarray, reach: Reach, leads: np.ndarray, needed: float) -> float:
+    """The least cost at which the leads could add up to `needed`, if each tree went its own way."""
+    order = np.lexsort((reach.leaf_costs, trees[reach.leaves]))
+    tree, costs, leads = trees[reach.leaves[order]], reach.leaf_costs[order], leads[order]
+    is_first = np.diff(tree, prepend=-1) > 0
+    # Raising each tree above the one before makes one running maximum serve them all.
+    raised = (np.ptp(leads) + 1) * tree
+    best = np.maximum.accumulate(leads + raised) - raised
+    gains, by_cost = np.where(is_first, 0, np.diff(best, prepend=0)), costs.argsort()
+    is_enough = best[is_first].sum() + gains[by_cost].cumsum() >= needed
+    return costs[by_cost[is_enough.argmax()]] if is_enough.any() else math.inf

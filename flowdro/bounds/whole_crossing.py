@@ -18,12 +18,14 @@ class Nearest(NamedTuple):
     Attributes:
         function: The index of the function that this δ takes to zero.
         low: The lower corner of a box whose `nearest_crossing` is that δ.
+        boxes: How many have been solved, for all the samples.
     """
 
     distance: Tensor
     function: Tensor
     low: Tensor
     high: Tensor
+    boxes: int
 
 
 def nearest_whole_crossing(
@@ -63,9 +65,8 @@ def nearest_whole_crossing(
             break
         boxes.split(samples[is_open], places[is_open], spare)
     best = samples, boxes.reached.argmin(dim=1)
-    return Nearest(
-        boxes.bounds.amin(dim=1), boxes.functions[best], boxes.lows[best], boxes.highs[best]
-    )
+    found = boxes.functions[best], boxes.lows[best], boxes.highs[best]
+    return Nearest(boxes.bounds.amin(dim=1), *found, boxes.solved)
 
 
 class _Boxes:
@@ -79,7 +80,7 @@ class _Boxes:
     """
 
     def __init__(self, values: Tensor, slopes: Tensor, steps: Tensor, places: int) -> None:
-        self.values, self.slopes, self.steps = values, slopes, steps
+        self.values, self.slopes, self.steps, self.solved = values, slopes, steps, 0
         self.bounds, self.reached, self.cuts = values.new_full((3, len(values), places), math.inf)
         self.functions, self.jumps = torch.zeros(2, len(values), places, dtype=torch.int64)
         self.lows, self.highs = values.new_zeros(2, len(values), places, len(steps))
@@ -92,6 +93,7 @@ class _Boxes:
         distance, before, after = nearest_crossing(
             self.values[samples, functions], slopes, low, high, steps if steps.any() else None
         )
+        self.solved += len(samples)
         jumped = (steps > 0) & ((after - before).abs() > steps / 2)
         size, jumps = ((after - before) * slopes).abs().where(jumped, 0).max(dim=1)
         self.bounds[at], self.jumps[at] = distance, jumps.where(size > 0, -1)

@@ -13,12 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowdro.base.errors import InputError
+from flowdro.base.errors import InputError, UnreadableError
 from flowdro.datamodules.core.labels import listed
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.models.loading.estimators import adapted
 from flowdro.models.outputs import Kind, count_error, outputs_of, predicts_greatest
-from flowdro.models.trees import UnreadableError
 from flowdro.problem.digits import Digits
 from flowdro.problem.domain import Domain
 from flowdro.problem.labels import ModelClasses

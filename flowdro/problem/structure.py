@@ -105,11 +105,13 @@ class ModelStructure:
         with _without_name_warnings():
             return (as_numbers if self.is_linear else self.trees.features)(self.encoded(x))
 
-    def tree_scores(self, x: Tensor) -> np.ndarray:
-        """The library's own sums of the trees, with a column for each of the model's classes."""
+    def features_and_scores(self, x: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """`features`, and the library's own sums of the trees for each of the model's classes."""
+        encoded = self.encoded(x)
         with _without_name_warnings():
-            scores = np.asarray(self.trees.scores(self.encoded(x)), np.float64).reshape(len(x), -1)
-        return np.pad(scores, ((0, 0), (1, 0))) if scores.shape[1] == 1 else scores
+            features, scores = self.trees.features(encoded), self.trees.scores(encoded)
+        scores = np.asarray(scores, dtype=np.float64).reshape(len(x), -1)
+        return features, np.pad(scores, ((0, 0), (1, 0))) if scores.shape[1] == 1 else scores
 
     def present(self, x: Tensor) -> np.ndarray:
         """Which coordinates are no missing numbers, which never move."""
@@ -136,9 +138,9 @@ class ModelStructure:
         """By coordinate, each number that may move and that a tree splits."""
         if self._traced.mixed:
             raise UnreadableError(f"its {self._traced.mixed} mixes the columns before the trees")
-        thresholds: dict[int, list[float]] = {}
-        for split in self.trees.splits():
-            thresholds.setdefault(split.feature, []).append(split.threshold)
+        nodes = self.trees.nodes
+        splits = pd.Series(nodes.threshold[~nodes.is_leaf]).groupby(nodes.feature[~nodes.is_leaf])
+        thresholds = {feature: own.to_numpy() for feature, own in splits}
         # XGBoost takes a zero that a sparse matrix leaves out for a gap, so 0 is a cell of its own.
         around_zero = [-np.finfo(float).smallest_subnormal, 0.0] if self.zero_is_missing else []
         found, slopes = {}, self.slopes.tocoo()
@@ -155,7 +157,7 @@ class ModelStructure:
                     f"its trees take a number that may move for a category (make {name} "
                     "categorical, or fixed)"
                 )
-            found[int(at)] = Number(feature, slope, np.unique(thresholds[feature] + around_zero))
+            found[int(at)] = Number(feature, slope, np.union1d(thresholds[feature], around_zero))
         return found
 
     @cached_property

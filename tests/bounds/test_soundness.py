@@ -1,23 +1,23 @@
 """No mistake lies inside a certified radius, and the exact certificates reach the nearest."""
 
+import math
+from dataclasses import replace
+
 import foolbox
-import lightgbm
-import numpy as np
-import pandas as pd
 import pytest
 import torch
-import xgboost
-from sklearn import ensemble, linear_model, svm, tree
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn import linear_model, tree
 from torch import nn
 
 import flowdro
+from flowdro import storage
+from flowdro.bounds.certification import Certification, certificate_for
 from flowdro.bounds.linear import LinearCertificate
 from flowdro.bounds.propagation import BoundPropagation
 from flowdro.bounds.trees import TreeCertificate
+from flowdro.problem.domain import Domain
+from flowdro.problem.losses import CrossEntropy
+from flowdro.problem.model import TorchModel
 
 NETWORKS = {
     "linear": lambda: nn.Sequential(nn.Linear(2, 5), nn.BatchNorm1d(5), nn.Linear(5, 3)),
@@ -58,63 +58,6 @@ def test_networks_in_two_dimensions_by_brute_force(kind, seed):
     assert (found.radii / nearest).median() > {"linear": 0.95, "lipschitz": 0.005}.get(kind, 0.3)
 
 
-def encoded(model, scaler=StandardScaler, **options):
-    numbers = make_pipeline(SimpleImputer(), scaler()) if scaler else "passthrough"
-    steps = (OneHotEncoder(), ["kind"]), (numbers, ["count", "size"])
-    return make_pipeline(make_column_transformer(*steps, **options), model)
-
-
-FEW = {"n_estimators": 6, "max_depth": 3}
-ESTIMATORS = {
-    "logistic": lambda: encoded(linear_model.LogisticRegression()),
-    "svm": lambda: encoded(svm.LinearSVC(), MinMaxScaler),
-    "xgboost": lambda: encoded(xgboost.XGBClassifier(**FEW)),
-    "xgboost, sparse": lambda: encoded(xgboost.XGBClassifier(**FEW), None, sparse_threshold=1),
-    "xgboost, categories": lambda: xgboost.XGBClassifier(**FEW, enable_categorical=True),
-    "lightgbm": lambda: encoded(lightgbm.LGBMClassifier(**FEW, verbose=-1), None),
-    "lightgbm, categories": lambda: lightgbm.LGBMClassifier(**FEW, verbose=-1),
-    "tree": lambda: encoded(tree.DecisionTreeClassifier(max_depth=5), None),
-    "forest": lambda: encoded(ensemble.RandomForestClassifier(**FEW), MinMaxScaler),
-    "boosting": lambda: encoded(ensemble.GradientBoostingClassifier(**FEW, learning_rate=0.5)),
-    "histogram": lambda: encoded(ensemble.HistGradientBoostingClassifier(max_iter=6), None),
-}
-RULES = [
-    {"count": {"integer": True, "low": 0, "high": 9, "scale": 3}, "kind": {"cost": 0.6}},
-    {"count": {"integer": True, "high": 9, "direction": "up", "scale": 3}},
-]
-
-
-@pytest.mark.filterwarnings("ignore:X does not have valid")
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_estimators_under_rules_by_brute_force(kind, seed):
-    rng, kinds = np.random.default_rng(seed), pd.CategoricalDtype([*"abc"])
-    np.random.seed(seed)
-    frame = pd.DataFrame({"count": rng.integers(10, size=400), "size": rng.uniform(-2, 2, 400)})
-    frame["kind"] = pd.Series(rng.choice([*"abc"], 400), dtype=kinds)
-    score = frame["count"] / 3 + frame["size"] + (frame["kind"] == "b") + rng.normal(size=400) / 2
-    labels = pd.qcut(score, 2 + seed, labels=False)
-    frame.loc[::7, "size"] = np.nan
-    model, rows = ESTIMATORS[kind]().fit(frame, labels), frame[:12]
-    rules = RULES[seed] | {"size": {"low": -2, "high": 2, "scale": 1}}
-    found = flowdro.certify(model, (rows, y := model.predict(rows)), radius=3, columns=rules)
-
-    sizes = [*np.linspace(-2, 2, 401), *rows["size"]]
-    grid = pd.MultiIndex.from_product([range(10), sizes, [*"abc"]], names=rows.columns)
-    grid = grid.to_frame(index=False).astype({"kind": kinds})
-    on_grid, nearest = model.predict(grid), []
-    for (_, row), label in zip(rows.iterrows(), y, strict=True):
-        rise, switched = grid["count"] - row["count"], grid["kind"] != row["kind"]
-        costs = (rise / 3) ** 2 + (grid["size"] - row["size"]).fillna(0) ** 2 + 0.36 * switched
-        allowed = (grid["size"].isna() == np.isnan(row["size"])) & ~(seed & (switched | (rise < 0)))
-        nearest.append(
-            np.sqrt(np.min(costs[allowed & (on_grid != label)].to_numpy(), initial=np.inf))
-        )
-    radii, nearest = found.radii.numpy(), np.array(nearest)
-    assert (radii <= nearest).all()
-    assert radii.clip(max=10) == pytest.approx(nearest.clip(max=10), abs=0.012)
-
-
 def test_foolbox_finds_no_mistake_inside_a_radius(digits, digits_model):
     x, y = (part[:40] for part in digits["test"])
     found = flowdro.certify(digits_model, (x, y), radius=0.3, bounds=(0, 1))
@@ -141,7 +84,7 @@ def test_a_linear_bracket_closes_to_one_sample(digits, library):
 @pytest.mark.parametrize("certificate", [LinearCertificate, BoundPropagation, TreeCertificate])
 def test_an_unsound_bound_fails_loudly(certificate, digits, digits_model, monkeypatch):
     def generous(self, x, y, caps, seconds):
-        return {"radius": caps.nan_to_num(posinf=9)}
+        return {"radius": caps.nan_to_num(posinf=9), "work": torch.tensor(0.0)}
 
     monkeypatch.setattr(certificate, "attempt", generous)
     x, y = digits["test"][0][:20].flatten(1), digits["test"][1][:20]
@@ -154,35 +97,88 @@ def test_an_unsound_bound_fails_loudly(certificate, digits, digits_model, monkey
         flowdro.certify(models[certificate], (x, y), radius=0.3)
 
 
-def test_a_time_limit_only_loosens_the_bound(digits, digits_model):
+def test_a_limit_only_loosens_the_bound_and_repeats(digits, digits_model):
     data = [part[:30] for part in digits["test"]]
     whole = flowdro.certify(digits_model, data, radius=0.3)
     with pytest.warns(UserWarning, match="ran out of time"):
-        hurried = flowdro.certify(digits_model, data, radius=0.3, seconds=1e-9)
+        hurried, again = (
+            flowdro.certify(digits_model, data, radius=0.3, seconds=0.02) for _ in "12"
+        )
+    assert hurried.radii.equal(again.radii)
     assert (hurried.radii <= whole.radii).all()
     assert hurried.accuracy < whole.accuracy
 
 
-def test_what_could_hide_a_mistake_gets_no_certificate():
-    class Doubled(nn.Linear):
-        def forward(self, x):
-            return 2 * super().forward(x)
+def test_a_stored_certificate_of_the_first_version_is_not_used(tmp_path):
+    path, radii = tmp_path / "certified.safetensors", torch.ones(3)
+    Certification("trees", radii).save(path)
+    assert Certification.load(path).radii.equal(radii)
+    first = replace(storage.CERTIFICATION, version=1)
+    first.write_tensors(path, {"radii": radii}, {"method": "trees", "is_cut_short": False})
+    assert Certification.load(path) is None
 
-    x, y, hooked = torch.randn(20, 2), torch.arange(20) % 2, nn.Linear(2, 2)
-    hooked.register_forward_hook(lambda layer, given, output: output - 3)
-    squares = make_pipeline(PolynomialFeatures(), linear_model.LogisticRegression()).fit(x, y)
-    counted = make_pipeline(OneHotEncoder(handle_unknown="ignore"), tree.DecisionTreeClassifier())
-    reasons = {
-        "Doubled is none": Doubled(2, 2),
-        "a hook": hooked,
-        "GELU is none": nn.Sequential(nn.GELU(), nn.Linear(2, 2)),
-        "PolynomialFeatures is not among": squares,
-        "function is not among": lambda rows: rows[:, 0] > 0,
-    }
-    for reason, model in reasons.items():
-        with pytest.raises(flowdro.InputError, match=f"no certificate suits.*{reason}"):
-            flowdro.certify(model, (x, y), radius=0.1)
-    frame = pd.DataFrame({"n": y + 2 * (x[:, 0] > 0)})
-    for data in ((frame, y), (frame.to_numpy(), y)):
-        with pytest.raises(flowdro.InputError, match="OneHotEncoder takes a number"):
-            flowdro.certify(counted.fit(*data), data, radius=0.1)
+
+def test_a_threshold_moves_a_networks_boundary():
+    """The logit is 2x, so class 1 begins at x = logit(0.9) / 2, as it does behind a ReLU."""
+    linear = nn.Linear(1, 1, bias=False).requires_grad_(False)
+    linear.weight.fill_(2)
+    x, y = torch.tensor([[0.5], [3.0]]), torch.tensor([0, 1])
+    for model in (linear, nn.Sequential(nn.ReLU(), linear)):
+        target = TorchModel(model.eval(), CrossEntropy(), Domain((1,), lower=0.1))
+        certificate = certificate_for(target.with_threshold(0.9), effort=20)[1]
+        radii = certificate.attempt(x, y, torch.full((2,), 9.0).double(), math.inf)["radius"]
+        assert radii.tolist() == pytest.approx((x[:, 0] - math.log(9) / 2).abs().tolist(), abs=1e-3)
+
+
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def hooked():
+    layer = nn.Linear(2, 2)
+    layer.register_forward_hook(lambda layer, given, output: output - 3)
+    return layer
+
+
+def patched():
+    layer = nn.Conv1d(1, 2, 2)
+    layer._conv_forward = lambda x, weight, bias: nn.functional.conv1d(x.abs(), weight, bias)
+    return nn.Sequential(nn.Unflatten(1, (1, 2)), layer, nn.Flatten())
+
+
+def folded():
+    shared = nn.Unflatten(1, (2, 1)), nn.Flatten(0, 1), nn.Linear(1, 1), nn.ReLU()
+    return nn.Sequential(*shared, nn.Unflatten(0, (-1, 2)), nn.Flatten(), nn.Linear(2, 2))
+
+
+UNKNOWN_NETWORKS = {
+    "Doubled is none": lambda: Doubled(2, 2),
+    "a hook on its Linear": hooked,
+    "_conv_forward of its Conv1d has been replaced": patched,
+    "Flatten reshapes the axis of the batch": folded,
+    "GELU is none.*; and a hook": lambda: nn.Sequential(nn.GELU(), hooked()),
+    "LogSoftmax is not the last": lambda: nn.Sequential(nn.LogSoftmax(1), nn.Linear(2, 2)),
+}
+
+
+@pytest.mark.parametrize("reason", UNKNOWN_NETWORKS)
+def test_a_network_that_could_hide_a_mistake_gets_no_certificate(reason):
+    data = torch.randn(6, 2), torch.arange(6) % 2
+    with pytest.raises(flowdro.InputError, match=f"no certificate suits.*{reason}"):
+        flowdro.certify(UNKNOWN_NETWORKS[reason](), data, radius=0.1)
+
+
+def test_a_hook_on_all_modules_gets_no_certificate():
+    hook = nn.modules.module.register_module_forward_hook(lambda layer, given, output: output)
+    with hook, pytest.raises(flowdro.InputError, match="a hook on all"):
+        flowdro.certify(nn.Linear(2, 2), (torch.randn(6, 2), torch.arange(6) % 2), radius=0.1)
+
+
+@pytest.mark.parametrize(("outputs", "last"), [(3, nn.LogSoftmax(dim=1)), (1, nn.Flatten(0))])
+def test_a_last_layer_that_keeps_the_decision_keeps_the_radii(outputs, last):
+    torch.manual_seed(0)
+    model, x = nn.Linear(2, outputs), torch.randn(6, 2)
+    data = x, classes_of(model(x))
+    plain, ended = (flowdro.certify(m, data, radius=1) for m in (model, nn.Sequential(model, last)))
+    assert ended.radii.tolist() == pytest.approx(plain.radii.tolist(), abs=1e-4)

@@ -9,14 +9,14 @@ from flowdro.base.errors import UnreadableError
 from flowdro.models.reading.links import Link, logistic, response
 from flowdro.models.reading.trees import (
     Ensemble,
-    Node,
-    Split,
+    Nodes,
+    Tree,
     as_numbers,
     category_places,
     class_unit,
 )
 
-# What each objective makes of the margin. An LGBMClassifier takes that for a probability.
+# What each other objective makes of the margin. Class 1 is predicted where that exceeds one half.
 _OTHER_OBJECTIVES = {
     "cross_entropy_lambda": lambda margin: np.logaddexp(0, margin),
     "regression": float,
@@ -31,11 +31,11 @@ def read_lightgbm(model: Any) -> Ensemble:
     stored = booster.dump_model()
     count = stored["num_tree_per_iteration"]
     trees = [
-        _node(tree["tree_structure"], class_unit(at % count, count))
+        _tree(tree["tree_structure"], class_unit(at % count, count))
         for at, tree in enumerate(stored["tree_info"])
     ]
     features = partial(_features, booster.pandas_categorical)
-    return Ensemble(trees, partial(booster.predict, raw_score=True), features)
+    return Ensemble(Nodes(trees), partial(booster.predict, raw_score=True), features)
 
 
 def lightgbm_link(model: Any) -> Link:
@@ -57,40 +57,40 @@ def lightgbm_link(model: Any) -> Link:
     if objective in ("binary", "cross_entropy", "multiclass"):
         return Link(logistic(steepness))
     if objective == "multiclassova":
-        if steepness * _greatest_score(stored) > _UNSATURATED:
+        if steepness * read_lightgbm(model).nodes.greatest_sums().max() > _UNSATURATED:
             raise UnreadableError("LightGBM's multiclassova could round two probabilities to 1")
         return Link()
-    if objective in _OTHER_OBJECTIVES and is_classifier:
+    if objective == "cross_entropy_lambda" and not is_classifier:
+        return Link(logistic())
+    if objective in _OTHER_OBJECTIVES:
         output = _OTHER_OBJECTIVES[objective]
         return Link.above_one_half(response(lambda margin: output(steepness * margin)))
     raise UnreadableError(f"LightGBM's objective {objective} has no known rule for the class")
 
 
-def _node(stored: dict[str, Any], unit: np.ndarray) -> Node:
-    if "leaf_coeff" in stored:
-        raise UnreadableError("LightGBM's leaves are linear models")
-    if "leaf_value" in stored:
-        return stored["leaf_value"] * unit
-    if stored["missing_type"] == "Zero":
-        raise UnreadableError("LightGBM takes 0 for the missing value")
-    feature, threshold = stored["split_feature"], stored["threshold"]
-    left, right = _node(stored["left_child"], unit), _node(stored["right_child"], unit)
-    if stored["decision_type"] == "==":
-        chosen = frozenset(map(int, str(threshold).split("||")))
-        return Split(feature, np.nan, False, left, right, chosen)
-    # Where it has met no missing value, it takes one for 0.
-    missing_left = stored["default_left"] if stored["missing_type"] == "NaN" else threshold >= 0
-    return Split(feature, threshold, missing_left, left, right)
-
-
-def _greatest_score(stored: dict[str, Any]) -> float:
-    def greatest(node: dict[str, Any]) -> float:
+def _tree(root: dict[str, Any], unit: np.ndarray) -> Tree:
+    nodes, rows, categories = [root], [], {}
+    # The list grows while it is read, as each split adds its children.
+    for at, node in enumerate(nodes):
+        if "leaf_coeff" in node:
+            raise UnreadableError("LightGBM's leaves are linear models")
         if "leaf_value" in node:
-            return node["leaf_value"]
-        return max(greatest(node["left_child"]), greatest(node["right_child"]))
-
-    by_tree = [greatest(tree["tree_structure"]) for tree in stored["tree_info"]]
-    return np.reshape(by_tree, (-1, stored["num_tree_per_iteration"])).sum(axis=0).max()
+            rows.append((0, 0.0, False, -1, -1, node["leaf_value"] * unit))
+            continue
+        if node["missing_type"] == "Zero":
+            raise UnreadableError("LightGBM takes 0 for the missing value")
+        threshold, missing_left = node["threshold"], node["default_left"]
+        if node["decision_type"] == "==":
+            categories[at] = [int(code) for code in str(threshold).split("||")]
+            threshold, missing_left = np.nan, False
+        elif node["missing_type"] != "NaN":
+            # Where it has met no missing value, it takes one for 0.
+            missing_left = threshold >= 0
+        left = len(nodes)
+        rows.append((node["split_feature"], threshold, missing_left, left, left + 1, 0 * unit))
+        nodes += [node["left_child"], node["right_child"]]
+    feature, thresholds, missing, lefts, rights, scores = zip(*rows, strict=True)
+    return Tree(feature, thresholds, missing, lefts, rights, scores, categories)
 
 
 def _features(trained: list[list[Any]] | None, rows: Any) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from flowdro.base.errors import UnreadableError
-from flowdro.models.reading.links import Link, logistic, response
+from flowdro.models.reading.links import Link, logistic
 from flowdro.models.reading.trees import (
     Ensemble,
-    Node,
-    Split,
+    Nodes,
+    Tree,
     as_numbers,
     class_unit,
     last_below_in_float32,
@@ -19,8 +19,9 @@ from flowdro.models.reading.trees import (
 
 # The values of a node's `split_kind`, since scikit-learn 1.10.
 _BY_THRESHOLD, _BY_SET = 0, 1
-# Sums of multiples of 1/64 have no rounding.
-_PARTS = 64
+# Sums of multiples of 1/64 have no rounding, so a forest's ties among such leaves are exact. Every
+# other lead exceeds `_TIE`, which in turn is far above the rounding of any sum in float64.
+_PARTS, _TIE, _ROUNDING = 64, 1e-8, 1e-10
 
 
 def read_forest(model: Any) -> Ensemble:
@@ -32,29 +33,29 @@ def read_forest(model: Any) -> Ensemble:
     unit = 1 if is_classifier else class_unit(0, 1)
     trees = [_tree(each, each.value[:, 0] * unit / len(stored)) for each in stored]
     scores = model.predict_proba if is_classifier else model.predict
-    return Ensemble(trees, scores, _features_of(model))
+    is_inexact = np.concatenate([(_PARTS * each.value[:, 0] % 1).any(axis=1) for each in stored])
+    doubts = np.where(is_inexact, 4 * _TIE, 0) if len(stored) > 1 else None
+    return Ensemble(Nodes(trees), scores, _features_of(model), rounding=_ROUNDING, doubts=doubts)
 
 
 def forest_link(model: Any) -> Link:
-    """The mean of the leaves' shares. Where it is exact, ties are told from near ties."""
+    """The mean of the leaves' shares, in which ties are common and must be told from near ties."""
     stored = _stored_trees(model)
-    votes = np.vstack([each.value[each.children_left < 0, 0] for each in stored])
     if len(stored) == 1:
-        leads = np.diff(np.sort(votes, axis=1), axis=1)
-        shares = np.unique(votes[:, -1])
+        votes = stored[0].value[stored[0].children_left < 0, 0]
+        leads, shares = np.diff(np.sort(votes, axis=1), axis=1), np.unique(votes[:, -1])
 
         def nearest_share(margin: float, side: int) -> float:
             return shares[np.abs(shares - np.clip((1 + margin) / 2, 0, 1)).argmin()]
 
         return Link(nearest_share, least_lead=leads[leads > 0].min(initial=1))
-    if (_PARTS * votes % 1).any():
-        return Link(response(lambda margin: np.clip((1 + margin) / 2, 0, 1)))
-    parts = _PARTS * len(stored)
 
-    def nearest_fraction(margin: float, side: int) -> float:
-        return np.round(parts * np.clip((1 + margin) / 2, 0, 1)) / parts
+    def share(margin: float, side: int) -> float:
+        mean, parts = np.clip((1 + margin) / 2, 0, 1), _PARTS * len(stored)
+        fraction = np.round(parts * mean) / parts
+        return fraction if abs(mean - fraction) < _TIE / 2 else mean
 
-    return Link(nearest_fraction, least_lead=1 / parts)
+    return Link(share, least_lead=_TIE)
 
 
 def read_boosting(model: Any) -> Ensemble:
@@ -65,29 +66,35 @@ def read_boosting(model: Any) -> Ensemble:
         for row in model.estimators_
         for at, each in enumerate(row)
     ]
-    return Ensemble(trees, getattr(model, "decision_function", model.predict), as_numbers)
+    return Ensemble(Nodes(trees), getattr(model, "decision_function", model.predict), as_numbers)
 
 
 def read_histogram_boosting(model: Any) -> Ensemble:
     columns = _encoded_order(model)
 
-    def node(predictor: Any, at: int, unit: np.ndarray) -> Node:
-        own = predictor.nodes[at]
-        if own["is_leaf"]:
-            return own["value"] * unit
-        left, right = node(predictor, own["left"], unit), node(predictor, own["right"], unit)
-        feature, missing_left = int(columns[own["feature_idx"]]), bool(own["missing_go_to_left"])
-        if own["is_categorical"]:
-            chosen = _members(predictor.raw_left_cat_bitsets[own["bitset_idx"]])
-            return Split(feature, np.nan, missing_left, left, right, chosen)
-        return Split(feature, float(own["num_threshold"]), missing_left, left, right)
+    def tree(predictor: Any, unit: np.ndarray) -> Tree:
+        own = predictor.nodes
+        is_leaf = own["is_leaf"].astype(bool)
+        categories = {
+            at: _members(predictor.raw_left_cat_bitsets[own["bitset_idx"][at]])
+            for at in np.flatnonzero(own["is_categorical"].astype(bool) & ~is_leaf)
+        }
+        return Tree(
+            feature=columns[own["feature_idx"]],
+            threshold=own["num_threshold"],
+            missing_left=own["missing_go_to_left"],
+            left=np.where(is_leaf, -1, own["left"].astype(int)),
+            right=own["right"].astype(int),
+            scores=own["value"][:, None] * unit,
+            categories=categories,
+        )
 
     trees = [
-        node(predictor, 0, class_unit(at, len(row)))
+        tree(predictor, class_unit(at, len(row)))
         for row in model._predictors
         for at, predictor in enumerate(row)
     ]
-    return Ensemble(trees, model._raw_predict, _features_of(model))
+    return Ensemble(Nodes(trees), model._raw_predict, _features_of(model))
 
 
 def boosting_link(model: Any) -> Link:
@@ -100,33 +107,24 @@ def _stored_trees(model: Any) -> list[Any]:
     return [each.tree_ for each in getattr(model, "estimators_", [model])]
 
 
-def _tree(stored: Any, values: np.ndarray) -> Node:
+def _tree(stored: Any, scores: np.ndarray) -> Tree:
     # It rounds the value to float32, and compares that with a threshold in float64.
     nearest = stored.threshold.astype(np.float32)
     above = np.nextafter(nearest, np.float32(np.inf))
     thresholds = last_below_in_float32(np.where(nearest > stored.threshold, nearest, above))
-    table = stored.__getstate__()["nodes"]
-    kinds = table["split_kind"] if "split_kind" in table.dtype.names else [0] * len(table)
-    left, right, features = stored.children_left, stored.children_right, stored.feature
-    missing_left = stored.missing_go_to_left
-
-    nodes: list[Node] = [*values]
-    # A child always follows its parent.
-    for at in np.flatnonzero(left >= 0)[::-1]:
-        sides = bool(missing_left[at]), nodes[left[at]], nodes[right[at]]
-        if kinds[at] == _BY_THRESHOLD:
-            nodes[at] = Split(int(features[at]), float(thresholds[at]), *sides)
-        elif kinds[at] == _BY_SET:
-            chosen = _members(table["left_cat_bitset"][at])
-            nodes[at] = Split(int(features[at]), np.nan, *sides, chosen)
-        else:
-            raise UnreadableError("its trees split categories by a hash")
-    return nodes[0]
+    left, table, categories = stored.children_left, stored.__getstate__()["nodes"], {}
+    if "split_kind" in table.dtype.names:
+        for at in np.flatnonzero((left >= 0) & (table["split_kind"] != _BY_THRESHOLD)):
+            if table["split_kind"][at] != _BY_SET:
+                raise UnreadableError("its trees split categories by a hash")
+            categories[at] = _members(table["left_cat_bitset"][at])
+    missing_left, right = stored.missing_go_to_left, stored.children_right
+    return Tree(stored.feature, thresholds, missing_left, left, right, scores, categories)
 
 
-def _members(bitset: np.ndarray) -> frozenset[int]:
+def _members(bitset: np.ndarray) -> list[int]:
     bits = np.unpackbits(bitset.astype("<u4").view(np.uint8), bitorder="little")
-    return frozenset(np.flatnonzero(bits).tolist())
+    return np.flatnonzero(bits).tolist()
 
 
 def _encoded_order(model: Any) -> np.ndarray:

@@ -1,35 +1,82 @@
 """The one form into which the trees of each library are read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 
-@dataclass
-class Split:
-    """A value goes left if, in float64, it is at most `threshold`; or if it is in `categories`."""
+class Tree(NamedTuple):
+    """Arrays with an entry for each node. The first is the root, and a leaf has `left` −1.
 
-    feature: int
-    threshold: float
-    missing_left: bool
-    left: "Node"
-    right: "Node"
-    categories: frozenset[int] | None = None
+    Attributes:
+        threshold: A value goes left if, in float64, it is at most this.
+        scores: A leaf's score for each class.
+        categories: For each node that splits by a set instead, the codes that go left.
+    """
 
-    def goes_left(self, values: np.ndarray) -> np.ndarray:
-        if self.categories is None:
-            known = values <= self.threshold
-        else:
-            known = np.isin(np.trunc(values), [*self.categories])
-        return np.where(np.isnan(values), self.missing_left, known)
+    feature: Any
+    threshold: Any
+    missing_left: Any
+    left: Any
+    right: Any
+    scores: Any
+    categories: Mapping[int, Sequence[int]]
 
 
-# A leaf is its score for each class.
-Node = Split | np.ndarray
+class Nodes:
+    """The arrays of some trees, joined.
+
+    Attributes:
+        roots: The first node of each tree.
+        tree: The tree of each node.
+        threshold: NaN where a node splits by a set.
+    """
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        sizes = [len(tree.left) for tree in trees]
+        self.roots, self.tree = np.cumsum([0, *sizes[:-1]]), np.arange(len(trees)).repeat(sizes)
+        feature, threshold, missing_left, left, right, scores = (
+            np.concatenate(arrays) for arrays in zip(*(tree[:-1] for tree in trees), strict=True)
+        )
+        self.is_leaf = left < 0
+        self.feature = np.where(self.is_leaf, 0, feature).astype(int)
+        self.threshold, self.missing_left = threshold.astype(np.float64), missing_left.astype(bool)
+        self.children = np.stack([left, right], axis=1).astype(int) + self.roots[self.tree, None]
+        self.scores = np.where(self.is_leaf[:, None], scores, 0.0)
+
+        # A node and a code that goes left, as the real and the imaginary part of one number.
+        members = []
+        for root, tree in zip(self.roots, trees, strict=True):
+            for node, codes in tree.categories.items():
+                self.threshold[root + node] = np.nan
+                members += [complex(root + node, code) for code in codes]
+        self._members = np.sort(np.array([*members, np.inf], dtype=complex))
+
+    def goes_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Whether each value takes the left side of its node. The two arrays broadcast."""
+        thresholds, is_missing = self.threshold[nodes], np.isnan(values)
+        known = values <= thresholds
+        if len(self._members) > 1:
+            pairs = nodes + 1j * np.trunc(np.nan_to_num(values))
+            known |= self._members[np.searchsorted(self._members, pairs)] == pairs
+        return np.where(is_missing, self.missing_left[nodes], known)
+
+    def leaves(self, features: np.ndarray) -> np.ndarray:
+        """The leaf of each tree for each row of features, shape (rows, trees)."""
+        nodes = np.tile(self.roots, (len(features), 1))
+        while not self.is_leaf[nodes].all():
+            values = np.take_along_axis(features, self.feature[nodes], axis=1)
+            sides = np.where(self.goes_left(nodes, values), 0, 1)
+            nodes = np.where(self.is_leaf[nodes], nodes, self.children[nodes, sides])
+        return nodes
+
+    def greatest_sums(self) -> np.ndarray:
+        """For each class, a bound on the magnitude of any sum of leaves."""
+        return np.maximum.reduceat(np.abs(self.scores), self.roots).sum(axis=0)
 
 
 @dataclass
@@ -40,20 +87,16 @@ class Ensemble:
         scores: The library's own raw scores, for rows as the model is given them.
         features: From such rows to the values that the splits see, with NaN for a missing one.
         sparse_is_missing: Whether an entry that a sparse matrix leaves out counts as missing.
+        rounding: The share of the greatest sum that the library's additions may lose.
+        doubts: For each node, how much more of a lead may be lost if a sum includes it.
     """
 
-    trees: list[Node]
+    nodes: Nodes
     scores: Callable[[Any], Any]
     features: Callable[[Any], np.ndarray]
     sparse_is_missing: bool = False
-
-    def splits(self) -> Iterator[Split]:
-        pending = [*self.trees]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, Split):
-                pending += [node.left, node.right]
-                yield node
+    rounding: float = 2e-6
+    doubts: np.ndarray | None = None
 
 
 def as_numbers(rows: Any, codes: Mapping[int, np.ndarray] | None = None) -> np.ndarray:

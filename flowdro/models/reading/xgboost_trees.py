@@ -12,8 +12,8 @@ from flowdro.models.loading.estimators import BoostedTrees
 from flowdro.models.reading.links import Link, logistic, response
 from flowdro.models.reading.trees import (
     Ensemble,
-    Node,
-    Split,
+    Nodes,
+    Tree,
     as_numbers,
     category_places,
     class_unit,
@@ -26,7 +26,7 @@ _KNOWN_ENTRIES = {
 }
 _SOFTMAX = ("multi:softprob", "multi:softmax")
 _LOGISTIC = ("binary:logistic", "reg:logistic")
-# What each other objective makes of the margin. An XGBClassifier takes that for a probability.
+# What each other objective makes of the margin. Class 1 is predicted where that exceeds one half.
 _OTHER_OBJECTIVES = {
     "binary:hinge": lambda margin: float(margin > 0),
     "binary:logitraw": float,
@@ -58,7 +58,7 @@ def read_xgboost(model: Any) -> Ensemble:
         for at in range(count)
     ]
     scores = partial(booster.inplace_predict, iteration_range=(0, rounds), predict_type="margin")
-    return Ensemble(trees, scores, partial(_features, booster), sparse_is_missing=True)
+    return Ensemble(Nodes(trees), scores, partial(_features, booster), sparse_is_missing=True)
 
 
 def xgboost_link(model: Any) -> Link:
@@ -68,7 +68,9 @@ def xgboost_link(model: Any) -> Link:
         raise UnreadableError("XGBoost predicts several labels at once")
     if objective in _SOFTMAX or objective in _LOGISTIC:
         return Link(logistic())
-    if objective in _OTHER_OBJECTIVES and hasattr(model, "classes_"):
+    if objective == "binary:logitraw" and not hasattr(model, "classes_"):
+        return Link(logistic())
+    if objective in _OTHER_OBJECTIVES:
         return Link.above_one_half(response(_OTHER_OBJECTIVES[objective]))
     raise UnreadableError(f"XGBoost's objective {objective} has no known rule for the class")
 
@@ -77,25 +79,28 @@ def _booster_of(model: Any) -> Any:
     return model.get_booster() if hasattr(model, "get_booster") else model
 
 
-def _tree(stored: dict[str, Any], unit: np.ndarray) -> Node:
+def _tree(stored: dict[str, Any], unit: np.ndarray) -> Tree:
     if int(stored["tree_param"]["size_leaf_vector"]) > 1:
         raise UnreadableError("XGBoost's leaves hold vectors")
-    thresholds = last_below_in_float32(stored["split_conditions"]).tolist()
-
-    def node(at: int) -> Node:
-        if stored["left_children"][at] < 0:
-            return stored["split_conditions"][at] * unit
-        left, right = node(stored["left_children"][at]), node(stored["right_children"][at])
-        feature, missing_left = stored["split_indices"][at], bool(stored["default_left"][at])
-        if not stored["split_type"][at]:
-            return Split(feature, thresholds[at], missing_left, left, right)
-        # The categories that it lists go right.
-        index = stored["categories_nodes"].index(at)
-        first, size = stored["categories_segments"][index], stored["categories_sizes"][index]
-        chosen = frozenset(stored["categories"][first : first + size])
-        return Split(feature, np.nan, not missing_left, right, left, chosen)
-
-    return node(0)
+    # A leaf keeps its value where a split keeps its threshold.
+    values = np.array(stored["split_conditions"], dtype=np.float32)
+    left, right = np.array(stored["left_children"]), np.array(stored["right_children"])
+    sets = (stored[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
+    categories = {
+        node: stored["categories"][first : first + size]
+        for node, first, size in zip(*sets, strict=True)
+    }
+    # The categories that it lists go right, so those nodes swap their sides.
+    is_swapped = np.isin(np.arange(len(left)), [*categories])
+    return Tree(
+        feature=stored["split_indices"],
+        threshold=last_below_in_float32(values),
+        missing_left=np.array(stored["default_left"], dtype=bool) ^ is_swapped,
+        left=np.where(is_swapped, right, left),
+        right=np.where(is_swapped, left, right),
+        scores=values[:, None] * unit,
+        categories=categories,
+    )
 
 
 def _features(booster: Any, rows: Any) -> np.ndarray:

@@ -95,20 +95,20 @@ class ModelStructure:
     def encoded(self, x: Tensor) -> Any:
         """The samples as the final step gets them."""
         given = self.inputs(x)
-        with _without_name_warnings():
+        with _asking_the_model():
             for step in self.parts.steps:
                 given = step.transform(given)
         return given
 
     def features(self, x: Tensor) -> np.ndarray:
         """`encoded` in float64, with categories as their codes and NaN for what is missing."""
-        with _without_name_warnings():
+        with _asking_the_model():
             return (as_numbers if self.is_linear else self.trees.features)(self.encoded(x))
 
     def features_and_scores(self, x: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """`features`, and the library's own sums of the trees for each of the model's classes."""
         encoded = self.encoded(x)
-        with _without_name_warnings():
+        with _asking_the_model():
             features, scores = self.trees.features(encoded), self.trees.scores(encoded)
         scores = np.asarray(scores, dtype=np.float64).reshape(len(x), -1)
         return features, np.pad(scores, ((0, 0), (1, 0))) if scores.shape[1] == 1 else scores
@@ -293,7 +293,10 @@ def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _without_name_warnings() -> Iterator[None]:
+def _asking_the_model() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
-        yield
+        try:
+            yield
+        except ValueError as error:
+            raise UnreadableError(f"it refuses a value that the rules allow ({error})") from error

@@ -239,6 +239,11 @@ def test_the_users_threshold(kind):
     assert_exact(model, frame[:12], predict=predict, threshold=0.75)
 
 
+def test_a_temperature_for_three_classes():
+    frame, labels = table(classes=3)
+    assert_exact(calibrated(lgbm(), "temperature").fit(frame, labels), frame[:12])
+
+
 def test_a_frozen_model_that_is_calibrated_on_other_rows():
     frozen = pytest.importorskip("sklearn.frozen", reason="needs scikit-learn 1.6")
     model = CalibratedClassifierCV(frozen.FrozenEstimator(logistic().fit(*table(seed=1))))

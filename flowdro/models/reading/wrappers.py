@@ -52,8 +52,10 @@ class Unwrapped:
     def link(self, link: Link) -> Link:
         """The whole model's link, from that of the `final` one."""
         for rule in self.rules:
-            is_threshold = type(rule).__name__ in _THRESHOLDS
-            link = _with_threshold(rule, link) if is_threshold else _calibrated(rule, link)
+            if type(rule).__name__ in _THRESHOLDS:
+                link = _with_threshold(rule, link)
+            else:
+                link = _calibrated(rule, link, self.final)
         return link
 
 
@@ -104,16 +106,17 @@ def _only_fold(model: Any) -> Any:
     return folds[0]
 
 
-def _calibrated(model: Any, link: Link) -> Link:
+def _calibrated(model: Any, link: Link, final: Any) -> Link:
     fold = _only_fold(model)
     calibrator, method = fold.calibrators[0], fold.method
     if method not in ("sigmoid", "isotonic", "temperature"):
         raise UnreadableError(f"its calibration is by the unknown method {method!r}")
     if len(model.classes_) > 2:
-        if method == "temperature":
+        # A temperature keeps the order of the classes, unless their probabilities were clipped.
+        if method == "temperature" and type(final).__name__ != "SGDClassifier":
             return Link()
         raise UnreadableError(
-            f"its {method} calibration bends each of {len(model.classes_)} classes in its own way"
+            f"its {method} calibration may change the order of its {len(model.classes_)} classes"
         )
     if method == "sigmoid" and calibrator.a_ >= 0:
         raise UnreadableError("its calibrated probability does not rise with its score")
@@ -128,11 +131,16 @@ def _calibrated(model: Any, link: Link) -> Link:
 
 
 def _calibrated_response(fold: Any, link: Link) -> Response:
-    """What the calibrator is given."""
-    if hasattr(fold.estimator, "decision_function"):
+    """What the calibrator is given. Since scikit-learn 1.10 it prefers the log-odds."""
+    prefers_odds = Version(sklearn.__version__).release >= (1, 10)
+    if prefers_odds:
+        gets_margin = not hasattr(fold.estimator, "predict_proba")
+    else:
+        gets_margin = hasattr(fold.estimator, "decision_function")
+    if gets_margin:
         return lambda margin, side: margin
     probability = probability_of(link)
-    if fold.method == "isotonic" or Version(sklearn.__version__).release < (1, 10):
+    if fold.method == "isotonic" or not prefers_odds:
         return probability
     share = 0.5 if fold.method == "temperature" else 1.0
 

@@ -168,8 +168,8 @@ def make_estimator(
     found = _repeatable_answers(outputs.function, inputs, x)
     own = ModelClasses.of(model, classes, y) if classes else ModelClasses([], [], are_own=False)
     kind = _kind(outputs.kind, found, len(own.names))
-    if kind in ("probabilities", "scores") and max(found[0].size, 2) != len(own.names):
-        raise count_error(max(found[0].size, 2), own.names)
+    if kind in ("probabilities", "scores") and max(found[:1].size, 2) != len(own.names):
+        raise count_error(max(found[:1].size, 2), own.names)
     if kind == "values" and found.dtype.kind not in "biuf":
         raise InputError("the model answers with text, and the labels are quantities. Check them.")
     # The loss is chosen once the outputs are known.
@@ -247,7 +247,7 @@ def _kind(declared: Kind | None, found: np.ndarray, classes: int) -> Kind:
     """
     if declared not in (None, "probabilities"):
         return declared
-    if found[0].size > 1:
+    if found[:1].size > 1:
         rows = found.reshape(len(found), -1)
         if rows.dtype.kind not in "biuf":
             raise InputError("the model answers with several labels for a row. Have it give one.")

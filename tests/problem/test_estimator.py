@@ -43,6 +43,7 @@ def test_outputs_follow_the_labels_as_scikit_learn_sorts_them(names):
     models = [named, named.predict, named.decision_function, numbered, numbered.predict_proba]
     models += [lambda x: named.predict_proba(x)[:, 1], lambda x: named.decision_function(x) > 0]
     models += [lambda x: named.predict(x), lambda x: np.log(named.predict_proba(x))]
+    models += [lambda x: named.predict(x).astype(object)]
     for model in models:
         assert decisions(model, labels) == own
 

@@ -21,6 +21,8 @@ _SHRINKING = (0.997, 0.97, 0.9, 0.75, 0.5)
 # A row is left after so many rounds in which no nearer mistake was found.
 _PATIENCE = 3
 _RANDOM_PATIENCE = 20
+# In so few columns, random moves find the boundary as well as a walk along it does.
+_FEW_COLUMNS = 3
 # So many points are tried for a row in a round, with at most so many values in all at a time.
 _PROBES, _PROBED_VALUES = 96, 1 << 22
 
@@ -41,6 +43,8 @@ class MistakeSearch:
         self.x, self.y, self.radius, self.steps = x, y, radius, steps
         output = target.output(x)
         self.margin = self._excess(output, torch.arange(len(x), device=x.device))
+        # A model that gives only labels has one output for its class, and one for the others.
+        self.has_margins = len(x) < 3 or len(output.unique()) > 2
         self.best, self.cost = x.clone(), torch.where(self.margin > 0, 0, math.inf)
 
     def run(self, moves: ColumnMoves | None, smooth: TargetModel | None, others: Tensor) -> Tensor:
@@ -52,12 +56,13 @@ class MistakeSearch:
         """
         x, domain = self.x, self.domain
         if smooth is not None:
-            steps = math.ceil(self.steps / 8)
-            delta = min_norm_attack(smooth, self.loss, x, self.y, self.radius, steps=steps)
-            self._offer(domain.move(x, delta))
+            if self.has_margins:
+                steps = math.ceil(self.steps / 8)
+                delta = min_norm_attack(smooth, self.loss, x, self.y, self.radius, steps=steps)
+                self._offer(domain.move(x, delta))
             # Where the differences led nowhere, the model is flat: it may give only classes.
             is_flat = self.cost.isinf()
-            if is_flat.any():
+            if is_flat.any() and (moves is None or len(moves.numeric) > _FEW_COLUMNS):
                 for other in others:
                     self._offer(domain.move(x, domain.delta(x, other)), self.cost.isinf())
                 self._along_normals(is_flat)

@@ -110,8 +110,8 @@ def main(quick: bool, seed: int) -> None:
         rows = test.sample(2 + count // 1000 if quick else count, random_state=seed)
         return rows.drop(columns="income"), (rows["income"] == ">50K").astype(int)
 
-    def evaluator_on(count: int) -> AttackEvaluator:
-        problem, _ = aim(given_problem(model, data(count), torch.device("cpu"), columns=rules))
+    def evaluator_on(count: int, given: Any = model) -> AttackEvaluator:
+        problem, _ = aim(given_problem(given, data(count), torch.device("cpu"), columns=rules))
         return AttackEvaluator(problem.target, problem.objective, problem.test)
 
     def accuracies(costs: Tensor) -> list[float]:
@@ -121,9 +121,13 @@ def main(quick: bool, seed: int) -> None:
     evaluator = evaluator_on(300)
     costs = BlackBox().run(evaluator, RADII[-1]).adversarial_costs()
     exact = certify_samples(evaluator, costs, RADII[-1], np.inf).radii.square()
-    table = pd.DataFrame({"black-box": accuracies(costs), "exact": accuracies(exact)}, RADII).T
+    labels_only = evaluator_on(300, lambda rows: model.predict(rows))
+    by_labels = BlackBox().run(labels_only, RADII[-1]).adversarial_costs()
+    found = {"black-box": costs, "exact": exact, "black-box, by labels alone": by_labels}
+    table = pd.DataFrame({name: accuracies(each) for name, each in found.items()}, RADII).T
     print(f"Accuracy in % of 300 rows, by radius\n{table.round(2)}")
     verdict("black-box's most points above exact", (table.iloc[0] - table.iloc[1]).max(), most=1)
+    verdict("and by labels alone", (table.iloc[2] - table.iloc[1]).max(), most=2)
 
     evaluator, rows = evaluator_on(50), {}
     ours = {"black-box": lambda: BlackBox().run(evaluator, RADII[-1]).adversarial_costs()}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from flowdro.api.problems import AnyBounds, make_problem, schema_of
@@ -26,6 +27,7 @@ from flowdro.problem.digits import Digits
 from flowdro.problem.labels import read_labels
 from flowdro.problem.losses import LossFunction
 from flowdro.problem.problem import Background, Problem
+from flowdro.problem.sparse_rows import SparseRows
 
 
 def given_problem(
@@ -48,7 +50,11 @@ def given_problem(
     if frame is not None and train is not None and _frame_of(train) is None:
         raise InputError("the data is a table, so give train as (DataFrame, labels) too.")
 
-    classes, rows, digits = None, None, None
+    classes, rows = None, None
+    digits: Digits | None = None
+    if _is_pair(data) and sparse.issparse(data[0]):
+        digits = SparseRows(data[0])
+        data = (digits.dense, data[1])
     if _is_pair(data) and (frame is not None or not is_torch):
         classes, y = read_labels(np.asarray(data[1]), model, loss)
         if len(y) != len(data[0]) or not len(y):
@@ -64,7 +70,7 @@ def given_problem(
             # As a table, a column far from zero gets an origin.
             if is_blurred(data[0]):
                 rows = table_of(data[0], {}, shifted=True)
-            elif data[0].ndim > 1:
+            elif data[0].ndim > 1 and digits is None:
                 digits = Digits(data[0])
         data = (data[0] if rows is None else rows.samples, y)
     samples = as_samples(data, "test")

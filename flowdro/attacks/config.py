@@ -18,7 +18,8 @@ class EvaluationConfig:
             by black-box on a table, and for a model without useful gradients.
         samples: Attack only this many test samples, a fixed random draw. By default, all.
         steps: Gradient steps for each sample in PGD and WRM. Refinement scales with it.
-        batch_size: Samples attacked at once. It changes speed and memory, not results.
+        batch_size: Samples attacked at once. It changes speed and memory, and no results
+            but those of a black box's random search.
     """
 
     methods: list[str] = field(default_factory=ATTACKS.defaults)

@@ -1,5 +1,7 @@
 """Gives an array's values back the digits that its float32 samples lack."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -20,6 +22,10 @@ class Digits:
         keys = _keys(x.astype(np.float32))
         at = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         return np.where(self._keys[at] == keys, self._values[at], x)
+
+    def given(self, x: np.ndarray) -> Any:
+        """The samples as the model gets them."""
+        return self.restored(x)
 
 
 def _keys(x: np.ndarray) -> np.ndarray:

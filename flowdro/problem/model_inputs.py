@@ -66,7 +66,7 @@ class ModelInputs:
     def __call__(self, x: Tensor) -> Any:
         if self.rows is None:
             array = x.detach().cpu().numpy()
-            return array.astype(np.float64) if self.digits is None else self.digits.restored(array)
+            return array.astype(np.float64) if self.digits is None else self.digits.given(array)
         numbers = x[:, -1].round().long().cpu().numpy()
         if self._coordinates is not None:
             return self.rows.moved_values(numbers, x).take(self._coordinates, axis=1)

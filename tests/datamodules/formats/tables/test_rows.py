@@ -6,10 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.formats.tables.in_memory import table_of
 from flowdro.datamodules.formats.tables.moved_rows import write_moved_rows
 from flowdro.datamodules.formats.tables.rows import TableRows
+from flowdro.datamodules.sources import open_data
 
 EVERY = np.arange(4)
 TYPED = pd.DataFrame(
@@ -98,3 +102,32 @@ def test_one_of_the_files_of_moved_rows_is_what_the_model_got(tmp_path, cells, h
     found = pd.read_parquet(path.with_suffix(".parquet")) if has_twin else pd.read_csv(path)
     pd.testing.assert_frame_equal(found, rows.given(EVERY, moved), rtol=1e-12)
     assert not any(str(cell).startswith(("=", "+")) for cell in pd.read_csv(path).c)
+
+
+WORDS = ["a", " b", "c ", "NA", "None", "", 'd"e', "f,g", "h;i", "j\nk", "Köln", "=1", "TRUE"]
+CELLS = [
+    st.integers(-(2**40), 2**40),
+    st.integers(-99, 99) | st.none(),
+    st.floats(-1e9, 1e9).map(lambda number: round(number, 4)),
+    st.booleans(),
+    st.sampled_from(WORDS),
+]
+
+
+@st.composite
+def tables(draw):
+    kinds = draw(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4))
+    columns = [draw(st.lists(kind, min_size=8, max_size=8)) for kind in kinds]
+    cells = {f"c {at}": column for at, column in enumerate(columns)}
+    frame = pd.DataFrame(cells | {"x": np.arange(8) / 4, "y": ["no", "yes"] * 4})
+    return frame[draw(st.permutations(frame.columns.tolist()))]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(tables(), st.sampled_from(",;\t"), st.sampled_from(["utf-8-sig", "cp1252", "utf-16"]))
+def test_a_model_without_categories_gets_what_pandas_reads(tmp_path_factory, frame, sep, encoding):
+    path = tmp_path_factory.mktemp("table") / "t.csv"
+    frame.to_csv(path, index=False, sep=sep, encoding=encoding)
+    rows = TableRows.read(path, open_data(DataSource(str(path), "y")).schema)
+    expected = pd.read_csv(path, sep=sep, encoding=encoding)
+    pd.testing.assert_frame_equal(rows.given(np.arange(8), rows.samples), expected, rtol=1e-12)

@@ -7,6 +7,9 @@ lots, for the same number of steps. Opacus runs in both its modes, and the faste
 fed by direct indexing from lots drawn in advance, which spares it the cost of its own DataLoader,
 and its set-up is not timed. Ours is timed with its sampling and its set-up. The errors show that
 both did the same work. Plain SGD, on the same lots and with nothing clipped, is the limit.
+
+Our noise is that of a release. Opacus sums several draws, as its secure mode does, but from torch's
+faster generator: torchcsprng, which that mode asks for, does not run with today's torch.
 """
 
 import copy
@@ -28,6 +31,7 @@ from flowdro.datamodules.builtin.mnist import MNISTDataModule
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.core.splits import SplitDataModule
 from flowdro.privacy.dp.metrics import error_rate, outputs
+from flowdro.privacy.dp.noise import secret_generator
 from flowdro.privacy.dp.sampled_gaussian import SampledGaussian
 from flowdro.privacy.dp.sgd import dpsgd
 from flowdro.privacy.dp.sgd.ghost_clipping import linear_stack
@@ -86,7 +90,7 @@ def ours(model: nn.Module, data: TensorSamples, run: SampledGaussian, copies: in
             clip=CLIP,
             learning_rate=LEARNING_RATE,
             optimizer="sgd",
-            rng=np.random.default_rng(0),
+            rng=secret_generator(),
         )
     )
     return seconds / copies
@@ -108,7 +112,7 @@ def opacus(model: nn.Module, data: TensorSamples, run: SampledGaussian, mode: st
             grad_sample_mode=mode,
         )
         criterion = rest[0] if mode == "ghost" else criterion
-        optimizer.expected_batch_size = run.lot_size
+        optimizer.expected_batch_size, optimizer.secure_mode = run.lot_size, True
     members, present = run.draw(run.steps, np.random.default_rng(0))
     lots = [
         torch.from_numpy(row[mask]).to(DEVICE) for row, mask in zip(members, present, strict=True)

@@ -1,51 +1,44 @@
-"""The test error of `flowdro tune`'s models, beside other ways to spend the same total ε.
+"""The test error of `flowdro.tune`'s models, beside other ways to spend the same total ε.
 
     OMP_NUM_THREADS=1 python benchmarks/tuning.py adult --keep runs/tuning
 
 | way | is |
 | --- | --- |
-| `tune` | the command with its defaults |
-| `one run` | `--candidates 1`, which takes the middle of each of the user's lists of choices |
+| `default` | the call with its defaults |
+| `one run` | `candidates=1`, which takes the middle of each of the user's lists of choices |
 | `twice as long` | the same with twice the epochs, which is what the best candidate gets in all |
-| `any choice` | one run with each combination of those choices, since a list's order is arbitrary |
-| `selection` | `--candidates 8`, or what `tune` does where it selects |
-| `composition` | exactly 8 such candidates, whose costs add; the best trains on as it does there |
+| `tuning` | `candidates=8` |
 
-Each repeat has secret noise of its own. `adult` needs UCI's adult.data.gz and adult.test.gz in the
-folder `adult` of the data directory.
+Each repeat has secret noise of its own. `covered` is the share of the repeats whose interval for
+the error holds the test error, and `probability` the mean probability of the last class over its
+share of the training rows. `adult` needs UCI's adult.data.gz and adult.test.gz in the folder
+`adult` of the data directory.
 """
 
-import math
-import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import product
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import torch
-import yaml
 from harness import hardware, kept, parser_for, read_adult
 from torch import nn
 
 import flowdro
-from flowdro.base.progress import ProgressListener
+from flowdro.base.places import cache_dir
 from flowdro.datamodules.core.iteration import drawn
 from flowdro.datamodules.core.options import DataSource
+from flowdro.datamodules.core.partition import joined
 from flowdro.datamodules.sources import open_data
-from flowdro.jobs.tune import plan
-from flowdro.jobs.tune.config import TuneConfig
-from flowdro.jobs.tune.submit import tune
-from flowdro.privacy.dp.selection import Selection
-from flowdro.settings.parsing import build_config
+from flowdro.privacy.tuning.store import Store
 
-COUNTS = {"tune": None, "one run": 1, "twice as long": 1, "selection": 8, "composition": 8}
+COUNTS = {"default": None, "one run": 1, "twice as long": 1, "tuning": 8}
 RANGES = {
     "age": (17, 90),
     "fnlwgt": (0, 1_500_000),
@@ -54,8 +47,21 @@ RANGES = {
     "capital-loss": (0, 5000),
     "hours-per-week": (1, 99),
 }
-# The flags of `tune`, the test records and their class names.
-Task = tuple[dict[str, Any], Any, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Task:
+    """The training and the test records, each with their class names, and `tune`'s arguments."""
+
+    train: tuple[Any, np.ndarray]
+    test: tuple[Any, np.ndarray]
+    options: dict[str, Any]
+
+
+class SharedFeatures(Store):
+    """These images are public, so their features may stay in the cache."""
+
+    features = cache_dir() / "features"
 
 
 def perceptron(activation: str, depth: int) -> nn.Module:
@@ -93,162 +99,149 @@ class BagOfTokens(nn.Module):
         return self.head(self.embedding((words + 1) * (values > 0)).mean(dim=1))
 
 
-def adult(folder: Path) -> Task:
-    """From a CSV file. UCI's documentation lists the categories, so they are public."""
+def adult(positives: float | None = None) -> Task:
+    """UCI's documentation lists the categories, so they are public."""
     train, test = read_adult()
-    train.to_csv(folder / "adult.csv", index=False)
     columns: dict[str, Any] = {
         name: sorted({*train[name].astype(str)}) for name in train.columns[:-1]
     }
     columns |= {name: {"low": low, "high": high} for name, (low, high) in RANGES.items()}
+
+    def pair(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+        if positives is not None:
+            rich, others = rows[rows.income == ">50K"], rows[rows.income != ">50K"]
+            count = round(len(others) * positives / (1 - positives))
+            rows = pd.concat([rich.sample(count, random_state=0), others]).sort_index()
+        return rows.drop(columns="income"), rows.income.to_numpy()
+
     schema = {"classes": ["<=50K", ">50K"], "columns": columns}
-    (folder / "schema.yaml").write_text(yaml.safe_dump(schema))
-    flags = {"data": folder / "adult.csv", "label": "income", "schema": folder / "schema.yaml"}
-    return flags, test, test["income"].to_numpy()
+    return Task(pair(train), pair(test), {"schema": schema})
 
 
-def built_in(data: str, tested: int | None, folder: Path, **flags: Any) -> Task:
+def built_in(
+    data: str, trained: int | None = None, tested: int | None = None, **options: Any
+) -> Task:
     splits = open_data(DataSource(data))
-    test = drawn(splits.test, tested)
-    x, y = test.batch(torch.arange(len(test)))
-    return {"data": data, **flags}, x, np.array(splits.schema.classes)[y]
+    classes = np.array(splits.schema.classes)
+    parts = drawn(joined(splits.train, splits.val), trained), drawn(splits.test, tested)
+    train, test = (part.stored(torch.arange(len(part))) for part in parts)
+    options |= {"schema": {"classes": classes}}
+    return Task((train[0], classes[train[1]]), (test[0], classes[test[1]]), options)
 
 
-_MLP = {
-    "model": f"{Path(__file__).resolve()}:perceptron",
-    "space.custom": {"activation": ["Tanh", "ReLU", "Sigmoid"], "depth": [1, 2, 3]},
-    "space.epochs": 16,
-}
-_TOKENS = {"model": f"{Path(__file__).resolve()}:BagOfTokens", "space.epochs": 4}
-_ROW_TOKENS = _TOKENS | {"model_args": {"words": 123, "length": 14, "classes": 2}}
-_PIXEL_TOKENS = _TOKENS | {"model_args": {"words": 784, "length": 100, "classes": 10}}
-_CNN = {
-    "model": f"{Path(__file__).resolve()}:convolutional",
-    "space.custom": {"activation": ["ReLU", "Tanh"], "pooling": ["Max", "Avg"]},
-    "space.epochs": 3,
-}
-_COLOUR = {
-    "model": f"{Path(__file__).resolve()}:for_colour",
-    "space.custom": {"activation": ["ReLU", "Tanh"], "normalised": [False, True]},
-    "space.epochs": 4,
-}
+def own(data: str, model: Callable[..., nn.Module], **space: Any) -> Callable[[], Task]:
+    return partial(built_in, data, model=model, space=space)
 
 
 @dataclass(frozen=True)
 class Bench:
-    task: Callable[[Path], Task]
-    epsilons: tuple[float, ...] = (3,)
+    task: Callable[[], Task]
     repeats: int = 1
-    others: int = 0
+    ways: tuple[str, ...] = ("default",)
 
 
+_ALL = ("default", "one run", "twice as long")
+_DINO = "timm:vit_small_patch14_dinov2.lvd142m@98"
 BENCHES = {
-    "adult": Bench(adult, (3, 1), repeats=20, others=4),
-    "own-mlp": Bench(partial(built_in, "mnist", None, **_MLP), repeats=5, others=5),
-    "own-cnn": Bench(partial(built_in, "mnist", None, **_CNN), repeats=5, others=5),
-    "own-tokens": Bench(partial(built_in, "adult", None, **_ROW_TOKENS), repeats=8, others=8),
-    "own-pixels": Bench(partial(built_in, "mnist", None, **_PIXEL_TOKENS), repeats=8, others=8),
-    "own-colour": Bench(partial(built_in, "cifar10", None, **_COLOUR), repeats=8, others=8),
-    "mnist-scattering": Bench(partial(built_in, "mnist", None, features="scattering")),
-    "cifar10-scattering": Bench(partial(built_in, "cifar10", None, features="scattering"), (3,), 3),
-    "cifar10-backbone": Bench(
-        partial(
-            built_in,
-            "cifar10",
-            1000,
-            features="timm:vit_small_patch14_dinov2.lvd142m@98",
-            max_samples=6000,
-        )
+    "adult": Bench(adult, 100),
+    "adult-rare": Bench(partial(adult, 0.1), 5),
+    "own-mlp": Bench(
+        own(
+            "mnist", perceptron, epochs=16, activation=["Tanh", "ReLU", "Sigmoid"], depth=[1, 2, 3]
+        ),
+        5,
+        _ALL,
     ),
+    "own-cnn": Bench(
+        own("mnist", convolutional, epochs=3, activation=["ReLU", "Tanh"], pooling=["Max", "Avg"]),
+        3,
+        _ALL,
+    ),
+    "own-tokens": Bench(own("adult", partial(BagOfTokens, 123, 14, 2), epochs=4), 8, _ALL),
+    "own-pixels": Bench(own("mnist", partial(BagOfTokens, 784, 100, 10), epochs=4), 3, _ALL),
+    "own-colour": Bench(
+        own("cifar10", for_colour, epochs=4, activation=["ReLU", "Tanh"], normalised=[False, True]),
+        3,
+        _ALL,
+    ),
+    "mnist-scattering": Bench(partial(built_in, "mnist", features="scattering"), 3),
+    "cifar10-scattering": Bench(partial(built_in, "cifar10", features="scattering"), 3),
+    "cifar10-backbone": Bench(partial(built_in, "cifar10", 6000, 1000, features=_DINO)),
 }
 
 
-class Composition(Selection):
-    """A fixed count, in which every candidate is paid for in full."""
-
-    @cached_property
-    def _curve(self) -> dict[float, float]:
-        return {order: self.mean * self.rho * order for order in self.orders}
-
-    def draw_count(self, rng: np.random.Generator) -> int:
-        return round(self.mean)
-
-
-def measure(task: Task, way: str, epsilon: float, quick: bool) -> dict[str, float]:
-    """One model's test error, its processor seconds, and whether it was selected."""
-    (flags, x, names), started = task, time.process_time()
-    flags = flags | {"candidates": COUNTS.get(way, 1)}
+def measure(task: Task, way: str, epsilon: float) -> dict[str, float]:
+    """One model's test error, how its own estimate fares, and its processor seconds."""
+    options = task.options | {"candidates": COUNTS[way]}
     if way == "twice as long":
-        flags["space.epochs"] *= 2
-    if quick:
-        flags |= {"max_samples": 64, "space.epochs": 1, "space.lot_size": 32}
-        flags |= {"features": None} if "timm" in flags.get("features", "") else {}
-        x, names = x[:8], names[:8]
-    law = Composition if way == "composition" else Selection
-    with tempfile.TemporaryDirectory() as folder, patch.object(plan, "Selection", law):
-        flags |= {"epsilon": epsilon, "out": Path(folder, "model")}
-        texts = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in flags.items()}
-        tune(build_config(TuneConfig, {}, texts), ProgressListener())
-        seconds, released = time.process_time() - started, flowdro.load_release(flags["out"])
-    error = float((released.predict(x) != names).mean())
+        options["space"] = options["space"] | {"epochs": 2 * options["space"]["epochs"]}
+    started = time.process_time()
+    released = flowdro.tune(task.train, epsilon=epsilon, store=SharedFeatures(), **options)
+    seconds, (x, names) = time.process_time() - started, task.test
+    with warnings.catch_warnings(action="ignore"):
+        probabilities = released.predict_proba(x)
+    error = float((released.decided(probabilities) != names).mean())
+    low, high = released.privacy["estimated_error_interval"]
+    share = (task.train[1] == released.classes[-1]).mean()
     return {
         "error": error,
+        "covered": float(low <= error <= high),
+        "width": high - low,
+        "probability": float(probabilities[:, -1].mean() / share),
+        "candidates": len(released.privacy["tuning"]["candidates"]),
         "seconds": seconds,
-        "selected": "selection" in released.privacy["tuning"],
     }
 
 
-def each_choice(task: Task) -> Iterator[Task]:
-    """The task with its network's form fixed, in each way that the user has listed."""
-    flags, *test = task
-    if choices := flags.get("space.custom"):
-        for values in product(*choices.values()):
-            yield flags | {"space.custom": dict(zip(choices, values, strict=True))}, *test
+def shortened(task: Task) -> Task:
+    """A few records and one epoch, to show that the benchmark runs."""
+    (x, y), (test_x, test_y) = task.train, task.test
+    options = task.options | {"space": task.options.get("space", {}) | {"epochs": 1}}
+    if options.get("features") == _DINO:
+        del options["features"]
+    return Task((x[:64], y[:64]), (test_x[:8], test_y[:8]), options)
 
 
-def main(bench: Bench, folder: Path, quick: bool) -> None:
+def main(bench: Bench, task: Task, epsilon: float, folder: Path) -> None:
     """Measure whatever `folder` lacks."""
     folder.mkdir(parents=True, exist_ok=True)
-    task, rows = bench.task(folder), []
-
-    def add(task: Task, way: str, epsilon: float, index: int) -> None:
-        work = partial(measure, task, way, epsilon, quick)
-        found = kept(folder / f"{way}-{epsilon}-{index}.json", work)
-        rows.append({"ε": epsilon, "way": way} | found)
-
-    for epsilon in bench.epsilons:
-        for way in COUNTS:
-            # Where `tune` itself takes a way, its repeats are that way's too.
-            taken = {row["selected"] for row in rows if (row["way"], row["ε"]) == ("tune", epsilon)}
-            if way == ("selection" if True in taken else "one run"):
-                continue
-            if way == "twice as long" and "space.epochs" not in task[0]:
-                continue
-            for repeat in range(bench.repeats if way == "tune" else bench.others):
-                add(task, way, epsilon, repeat)
-        for index, chosen in enumerate(each_choice(task) if bench.others else ()):
-            add(chosen, "any choice", epsilon, index)
+    rows = []
+    for repeat in range(bench.repeats):
+        for way in bench.ways:
+            path = folder / f"{way}-{epsilon:g}-{repeat}.json"
+            rows.append({"way": way} | kept(path, partial(measure, task, way, epsilon)))
     table = (
         pd.DataFrame(rows)
-        .groupby(["ε", "way"], sort=False)
+        .groupby("way", sort=False)
         .agg(
             repeats=("error", "size"),
             error=("error", "mean"),
             standard_error=("error", "sem"),
-            nine_in_ten=("error", lambda errors: sorted(errors)[math.ceil(0.9 * len(errors)) - 1]),
-            longest_seconds=("seconds", "max"),
-            selected=("selected", "mean"),
+            worst=("error", "max"),
+            covered=("covered", "mean"),
+            widest=("width", "max"),
+            probability=("probability", "mean"),
+            candidates=("candidates", "mean"),
+            seconds=("seconds", "median"),
         )
     )
-    print(f"{hardware(torch.device('cpu'))}\n{table.round(4)}")
+    print(f"{hardware(torch.device('cpu'))}\n{table.round(4).to_string()}")
 
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("task", choices=BENCHES)
+    parser.add_argument("--epsilon", type=float, default=3)
+    parser.add_argument("--repeats", type=int, help="by default, as many as the docs quote")
+    parser.add_argument("--ways", nargs="+", choices=COUNTS)
     parser.add_argument("--keep", type=Path, help="a folder for the errors")
     given = parser.parse_args()
     chosen = BENCHES[given.task]
-    chosen = replace(chosen, epsilons=(3,), repeats=1, others=0) if given.quick else chosen
+    chosen = replace(
+        chosen, repeats=given.repeats or chosen.repeats, ways=given.ways or chosen.ways
+    )
+    data = chosen.task()
+    if given.quick:
+        chosen, data = replace(chosen, repeats=1, ways=("default",)), shortened(data)
     with tempfile.TemporaryDirectory() as scratch:
-        main(chosen, (given.keep or Path(scratch)) / given.task, given.quick)
+        main(chosen, data, given.epsilon, (given.keep or Path(scratch)) / given.task)

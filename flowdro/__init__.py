@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flowdro.api.private import Guarantee, PrivateFit, private_fit
     from flowdro.api.released import ReleasedModel, load_release
     from flowdro.api.robust import robust_fit
+    from flowdro.api.tune import tune
     from flowdro.api.worst_case import WorstCase, load
     from flowdro.assessment.result import Assessment
     from flowdro.defences.config import RobustConfig
@@ -60,6 +61,7 @@ __all__ = [
     "pareto_search",
     "private_fit",
     "robust_fit",
+    "tune",
     "worst_case",
 ]
 

@@ -80,6 +80,7 @@ def _own_folders(tmp_path_factory):
         for name in (
             "FLOWDRO_CACHE",
             "FLOWDRO_DATA",
+            "FLOWDRO_LEDGER",
             "WANDB_CACHE_DIR",
             "WANDB_CONFIG_DIR",
             "WANDB_DATA_DIR",

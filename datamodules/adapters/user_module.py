@@ -23,8 +23,7 @@ _PARTS: tuple[Part, ...] = ("train", "val", "test")
 
 def read_datamodule(source: DataSource) -> Splits:
     """Build the datamodule, and pass once through its data to check it and find its labels."""
-    keys = Keys(source.loader.input_key, source.label, tuple(source.loader.drop))
-    module = ModuleParts(_build(source), keys, is_new=True)
+    module = module_parts(source)
     given: dict[Part, Samples] = {}
     with users_code(source.data, f"reading {source.data}"):
         for name in _PARTS:
@@ -50,6 +49,12 @@ def read_datamodule(source: DataSource) -> Splits:
         for part, (_, y) in zip(parts, scans, strict=True)
     )
     return Splits(train, val, test, schema, notes + bound_notes + labels.notes)
+
+
+def module_parts(source: DataSource) -> ModuleParts:
+    """Build the datamodule, and read none of its data yet."""
+    keys = Keys(source.loader.input_key, source.label, tuple(source.loader.drop))
+    return ModuleParts(_build(source), keys, is_new=True)
 
 
 def prepare_datamodule(source: DataSource) -> None:

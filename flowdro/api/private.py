@@ -4,7 +4,6 @@ import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -12,15 +11,15 @@ from flowdro.api.accounting import noise_multiplier as least_noise
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
 from flowdro.datamodules.core.iteration import examples
-from flowdro.datamodules.core.samples import Samples
 from flowdro.models.copying import copied
-from flowdro.privacy.dp import accounting
+from flowdro.privacy.dp import accounting, noise
 from flowdro.privacy.dp.sampled_gaussian import SampledGaussian, steps_in
 from flowdro.privacy.dp.sgd import dpsgd
 from flowdro.privacy.dp.sgd.clipping import trainable
 from flowdro.privacy.dp.sgd.losses import PerSampleLoss, as_loss
 from flowdro.privacy.dp.sgd.preflight import check_fit, with_class_labels
 from flowdro.privacy.dp.sgd.preparation import prepared, restore
+from flowdro.privacy.inputs.records import check_distinct
 from flowdro.training.isolation import isolated
 
 
@@ -73,9 +72,9 @@ def private_fit(
 ) -> PrivateFit:
     """Train a copy of `model` by DP-SGD, on the model's device and from its present weights.
 
-    Lots and noise come from the operating system's entropy and are stored nowhere. There is no
-    seed, because whoever knew it could subtract the noise. The generator is still not a
-    cryptographically secure one.
+    Lots and noise come from a cryptographic generator, whose key is stored nowhere. There is no
+    seed, because whoever knew it could subtract the noise. A sample whose gradient is not finite
+    adds nothing. Unlike `tune`, this checks the data, so its errors are not private.
 
     Args:
         model: Any network whose batch norms are frozen. Its weights must not depend on `data`.
@@ -101,7 +100,7 @@ def private_fit(
     if not isinstance(model, nn.Module) or not trainable(model):
         raise InputError("the model has no trainable parameter. Set requires_grad on at least one.")
     samples, objective = as_samples(data, "train"), as_loss(loss)
-    _check_distinct(samples)
+    check_distinct(samples)
     samples = with_class_labels(samples) if isinstance(loss, str) else samples
     n = len(samples)
     steps = steps_in(epochs, n, lot_size)
@@ -116,7 +115,7 @@ def private_fit(
         raise InputError("give either epsilon or noise_multiplier, and not both.")
     run = SampledGaussian(n, lot_size, steps, noise_multiplier, sampling)
 
-    rng = np.random.default_rng()
+    rng = noise.secret_generator()
     with isolated(int(rng.integers(1 << 63)), next(model.parameters()).device):
         trained, x = copied(model), examples(samples, 4)[0]
         trained.zero_grad()
@@ -135,13 +134,3 @@ def private_fit(
         )
         restore(trained, network, model, x)
     return PrivateFit(trained.eval(), Guarantee.of(run, delta))
-
-
-def _check_distinct(samples: Samples) -> None:
-    # A loader's sampler becomes a view of its data set, which holds the indices that it drew.
-    indices = getattr(samples, "indices", None)
-    if indices is not None and len(indices.unique()) < len(indices):
-        raise InputError(
-            "the loader's sampler draws some records more than once, so ε would not hold for "
-            "them. Pass its Dataset instead: DP-SGD draws its own lots."
-        )

@@ -1,7 +1,7 @@
 """`flowdro apply`: move new data by a run's flow or attack, or release it by a mechanism."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
@@ -32,6 +32,7 @@ class ApplyConfig:
         out: Where to write the moved data.
         radius: Which of the run's radii to use, if it has several.
         mechanism: Which of the mechanisms of a `privatize` run to use. By default dpm-minmax.
+        freeze: The columns that a mechanism may release as they are, beside those its run named.
         overwrite: Replace the file `out` if it exists.
         method: Of an `attack` run: flow, guided-flow, any other attack, a shift by its name,
             or `strongest`, which is what the run's headline shows.
@@ -46,6 +47,7 @@ class ApplyConfig:
     out: str | None = None
     radius: float | None = None
     mechanism: str | None = None
+    freeze: list[str] = field(default_factory=list)
     overwrite: bool = False
     method: str | None = None
     model: str | None = None
@@ -67,6 +69,8 @@ def apply(config: ApplyConfig, listener: ProgressListener) -> Summary:
     if run is not None and run.record["job"] == "attack":
         headline, notes = _move(*_run_mover(run, source, config, listener), source, out)
     elif storage.MECHANISM.holds(file := _mechanism_file(run, config) if run else path):
+        named = run.record["identity"].get("freeze", []) if run else []
+        config = replace(config, freeze=[*named, *config.freeze])
         headline, notes = _release(file, source, out, config)
     else:
         headline, notes = _move(*_file_mover(file, config), source, out)
@@ -146,12 +150,14 @@ def _release(file: Path, source: Path, out: Path, config: ApplyConfig) -> tuple[
     from flowdro.datamodules.rewrite import release
     from flowdro.privacy.mechanisms.randomness import SecretRandomness
     from flowdro.privacy.mechanisms.stored import FittedMechanism
+    from flowdro.privacy.mechanisms.unprotected import check_named
     from flowdro.training.devices import choose_device
 
     device, secret = choose_device(config.accelerator), SecretRandomness()
     fitted = FittedMechanism.load(file, device)
     _check_choice(file, config, fitted.name, fitted.radius)
     mechanism, schema = fitted.mechanism, fitted.schema
+    check_named(schema, config.freeze)
 
     def perturb(x: "Tensor", y: "Tensor | None") -> "Tensor":
         x, y = x.to(device), (torch.zeros(len(x)) if y is None else y).to(device)

@@ -8,7 +8,8 @@ from flowdro.base.checks import check_positive
 from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
 from flowdro.jobs.pareto.config import ParetoConfig
-from flowdro.jobs.release.destination import check_free
+from flowdro.jobs.release.ledger import Ledger
+from flowdro.privacy.release.folder import check_free
 from flowdro.reporting.summary import Summary
 from flowdro.runs.folder import RunFolder
 from flowdro.settings.job_config import DeviceConfig
@@ -24,6 +25,7 @@ class ReleaseConfig:
         epsilon: The most that this one run may cost, at the search's δ.
         out: The folder for the weights, the preprocessing and the privacy statement.
         overwrite: Replace an earlier release there.
+        dataset: The name under which the ledger counts it. By default, that of the search's data.
         data_dir: Where built-in data sets are kept. By default, where the search found them.
         accelerator: `auto` takes a GPU if there is one.
     """
@@ -32,6 +34,7 @@ class ReleaseConfig:
     epsilon: float | None = None
     out: str | None = None
     overwrite: bool = False
+    dataset: str | None = None
     data_dir: str | None = None
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
 
@@ -44,12 +47,34 @@ def release(config: ReleaseConfig, listener: ProgressListener) -> Summary:
     run, out = RunFolder.finished(config.run), Path(config.out).expanduser()
     run.require(*ParetoConfig.IRREPLACEABLE)
     searched = _searched_config(run, config)
+    _check_declared(searched)
     check_free(out, config.overwrite)
+    ledger = Ledger.of(config.dataset, searched.data)
+    ledger.check()
 
     from flowdro.jobs.pareto.trial_store import TrialStore
     from flowdro.jobs.release.from_search import train_and_write
 
-    return train_and_write(searched, TrialStore(run.path), config.epsilon, out, listener)
+    return train_and_write(searched, TrialStore(run.path), config.epsilon, out, ledger, listener)
+
+
+def _check_declared(searched: ParetoConfig) -> None:
+    """Refuse a search whose preprocessing holds values from the rows, which would be published."""
+    source, loader = searched.source, searched.loader
+    if source.is_built_in or searched.schema is not None:
+        return
+    if source.contents.is_table:
+        taken, flags = "means, categories and classes", ["--schema"]
+    else:
+        taken, declared = "classes or its shape", {"--loader.classes": loader.classes}
+        if source.format == "images":
+            declared |= {"--loader.image_size": loader.size, "--loader.channels": loader.channels}
+        flags = [flag for flag, value in declared.items() if value is None]
+    if flags:
+        raise InputError(
+            f"the search took its {taken} from the private rows, and a release would publish "
+            f"them. Search again with {' and '.join(flags)}, or use flowdro tune."
+        )
 
 
 def _searched_config(run: RunFolder, config: ReleaseConfig) -> ParetoConfig:

@@ -65,6 +65,8 @@ FORMER_SETTINGS: dict[str, dict[str, Any]] = {
     },
     "pareto": {
         "every_epoch": False,
+        "privacy.delta": 1e-5,
+        "privacy.secret_noise": False,
     },
 }
 
@@ -180,6 +182,19 @@ def _add_the_scale(stored: Stored) -> None:
     is_own = any("division into training" in caveat for caveat in caveats)
     is_scaled = stored.facts["kind"] == "image" and not is_own
     stored.facts["reading"] = {"scale": 255 if is_scaled else 1}
+
+
+@migration("release", to=3)
+def _state_the_total(stored: Stored) -> None:
+    """The plain `epsilon` of a tuned model was that of its last training alone."""
+    facts = stored.facts
+    if stored.path.name == "preprocessing.json":
+        for key in ("label", "features", "features_sha256", "own_model"):
+            facts.setdefault(key, None)
+        return
+    facts["unit"] = "row"
+    if facts.get("total_epsilon") is not None:
+        facts["training_epsilon"], facts["epsilon"] = facts["epsilon"], facts["total_epsilon"]
 
 
 @migration("certification", to=2)

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,20 @@ def test_a_release_of_the_first_format_takes_raw_rows_in_any_order(cli, real_dat
     assert "1 of 'age' clamped" in said
 
 
+def test_a_cell_that_cannot_be_read_is_named_and_a_linear_model_needs_no_torch(refused, real_data):
+    folder = real_data.parent / "release-2/stored/releases/one-run"
+    Path("new.csv").write_text('age,dose,smoker\n30,"2,5",no\n')
+    command = ["predict", str(folder), "--data", "new.csv", "--out", "p.csv"]
+    assert "line 2, column 'dose'" in refused(*command)
+    code = f"import sys, flowdro.cli; flowdro.cli.main({[*command, '--decimal', ',']!r}); "
+    subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
+    expected = flowdro.load_release(folder).predict_proba([[30, 2.5, "no"]])
+    assert pd.read_csv("p.csv").filter(like="probability").to_numpy() == pytest.approx(expected)
+
+
+CLASSES = ["--loader.classes", json.dumps([*"abcdefghi", "=j+1"])]
+
+
 @pytest.fixture
 def scans(digits):
     x, y = digits["train"]
@@ -52,7 +68,8 @@ def scans(digits):
 
 def test_images_through_scattering_features(cli, scans, refused):
     flags = ["--data", "scans.npz", "--features", "scattering", "--space.epochs", 8]
-    assert cli("tune", *flags, "--epsilon", 20, "--out", "model").status == 0
+    assert "declare the classes" in refused("tune", *flags, "--epsilon", 20, "--out", "model")
+    assert cli("tune", *flags, *CLASSES, "--epsilon", 20, "--out", "model").status == 0
     (x, names), released = scans, flowdro.load_release("model")
     assert (released.predict(x) == names).mean() > 0.8
     expected = released.predict_proba(x[:3])
@@ -73,33 +90,36 @@ def test_images_through_scattering_features(cli, scans, refused):
 
 
 def test_a_network_of_ones_own_is_found_again_only_if_its_code_is_unchanged(cli, scans, refused):
-    Path("convolving.py").write_text(NET)
-    flags = ["--model", "convolving.py:build", "--space.custom", "{width: 3}", "--space.epochs", 1]
+    Path("code").mkdir()
+    Path("code/convolving.py").write_text(NET)
+    flags = ["--model", Path("code/convolving.py:build").resolve(), *CLASSES]
+    flags += ["--space.custom", "{width: 3}", "--space.epochs", 1]
     assert cli("tune", "--data=scans.npz", *flags, "--epsilon", 3, "--out", "model").status == 0
     before, _ = predicted(cli, "model", "scans.npz")
-    Path("convolving.py").write_text(NET + "# edited")
+    assert "/code" not in Path("model/preprocessing.json").read_text()
+    Path("code/convolving.py").write_text(NET + "# edited")
     assert "--model" in refused("predict", "model", "--data", "scans.npz", "--out", "w.csv")
-    after, _ = predicted(cli, "model", "scans.npz", "--model", "convolving.py:build")
+    after, _ = predicted(cli, "model", "scans.npz", "--model", "code/convolving.py:build")
     pd.testing.assert_frame_equal(before, after)
 
 
-def test_a_backbones_features_are_computed_once_and_need_no_other_image(cli, monkeypatch):
+def test_a_backbone_needs_no_other_image_and_is_refused_once_its_weights_change(cli, monkeypatch):
     import timm
 
-    create, loads = timm.create_model, []
+    create, seed = timm.create_model, 0
 
     def untrained(name, pretrained, **options):
-        loads.append(name)
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         return create(name, **options)
 
     monkeypatch.setattr(timm, "create_model", untrained)
     flags = ["tune", "--data=digits", "--max_samples=64", "--features=timm:test_resnet@16"]
     flags += ["--epsilon", 3, "--space.epochs", 1]
     assert cli(*flags, "--out", "a").status == 0
-    loads.clear()
-    assert (cli(*flags, "--out", "b").status, loads) == (0, [])
-    assert json.loads(Path("b/preprocessing.json").read_text())["shape"] == [1, 8, 8]
+    assert flowdro.load_release("a").predict_proba(torch.rand(2, 8, 8)).shape == (2, 10)
+    seed = 1
+    with pytest.raises(flowdro.InputError, match="not those that the model was trained on"):
+        flowdro.load_release("a")
     extractor, x = (
         features.feature_extractor("timm:test_resnet@16", (1, 8, 8)),
         torch.rand(3, 1, 8, 8),

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+from flowdro import load_release
 from flowdro.privacy.dp import baselines
 from flowdro.problem.domain import Domain
 from flowdro.training.devices import device_name
@@ -88,12 +89,13 @@ def test_privatize_and_apply(job, apply, waits):
 
 
 @pytest.fixture
-def dp_sgd(table, monkeypatch):
+def dp_sgd(table, patients, monkeypatch):
     monkeypatch.setattr(baselines, "ROUND_STEPS", 1)
     monkeypatch.setattr(baselines, "MAX_ROUNDS", 1)
     return [
         *SEARCH,
         *table,
+        f"--schema={patients / 'schema.yaml'}",
         "--space.epochs=1",
         "--space.noise_multiplier=8",
         "--space.lot_size=128",
@@ -109,3 +111,15 @@ def test_a_search_over_dp_sgd_and_its_release(job, cli, dp_sgd):
     assert rows["fresh_error"].between(0, 1).all()
     answer = cli("release", "run", "--epsilon=10", "--out=model")
     assert answer.status == 0, answer.err
+
+
+def test_a_tuned_network_and_its_predictions(cli, table, patients, gpu):
+    flags = [*table, "--schema", patients / "schema.yaml", "--epsilon=3", "--candidates=2"]
+    answer = cli("tune", *flags, "--space.hidden=4000", "--space.epochs=0.1", "--out=model")
+    assert answer.status == 0, answer.err
+    found = []
+    for accelerator in ("auto", "cpu"):
+        released = load_release("model", accelerator=accelerator)
+        found.append(released.predict_proba(patients / "patients.csv"))
+        assert (released._network.device == gpu) == (accelerator == "auto")
+    assert found[0] == pytest.approx(found[1], abs=1e-4)

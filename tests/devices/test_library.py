@@ -3,6 +3,7 @@
 import inspect
 import textwrap
 
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Trainer
@@ -139,7 +140,9 @@ NETWORKS = {
 
 
 @pytest.mark.parametrize(("build", "options"), NETWORKS.values(), ids=NETWORKS)
-def test_more_steps_of_dp_sgd_wait_no_more_often(gpu, counting, few, build, options):
+def test_more_steps_of_dp_sgd_wait_no_more_often(gpu, counting, few, build, options, monkeypatch):
+    # Only a search on public data has seeded noise. Secret noise is added on the host.
+    monkeypatch.setattr("flowdro.privacy.dp.noise.secret_generator", np.random.default_rng)
     model, data, counts = build().to(gpu), (few[0], few[1] % 2), []
     for epochs in (5, 8):
         with counting() as seen:
@@ -163,7 +166,7 @@ MISTAKES = [
     ("problem.preflight:frozen_copy", ".to(device, ", ".to(", learn),
     ("datamodules.core.samples:TensorSamples.to", "self.y.to(device)", "self.y", learn),
     ("lightning_modules.predictor:augmented", ", device=x.device", "", defend),
-    ("privacy.dp.sgd.dpsgd:_generator", "Generator(device)", "Generator()", privately),
+    ("privacy.dp.noise:SecretNoise.add_to", "total.copy_(here)", "total.add_(here)", privately),
     (
         "privacy.dp.sgd.clipping:Clipper.__init__",
         "zeros_like(self.weights)",

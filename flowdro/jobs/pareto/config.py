@@ -45,28 +45,29 @@ class PrivacyConfig:
 
     Attributes:
         sampling: How lots are drawn. By default fixed on built-in data, and poisson on your own.
-        delta: The δ at which ε is stated.
+        delta: The δ at which ε is stated. By default 1e-5, and on your own data at most 0.1/n.
         order: State ε as Rényi differential privacy of this order instead.
         max_epsilon: The largest ε of interest, which bounds the hypervolume.
         levels: The ε, or with algorithm `minmax` the distortions, at which the report gives the
             best settings.
-        secret_noise: Draw the trials' noise from the operating system and not from the seed. The
-            search cannot then be repeated, but only then does the bound on its own cost hold.
+        secret_noise: Draw the trials' noise from a cryptographic generator and not from the seed.
+            The search cannot then be repeated, but only then does the bound on its own cost hold.
+            By default it is secret on your own data.
         oracle: With algorithm `own`: a function from settings to ε, as file.py:name.
     """
 
     sampling: Literal["fixed", "poisson"] | None = None
-    delta: float = 1e-5
+    delta: float | None = None
     order: float | None = None
     max_epsilon: float = 10.0
     levels: list[float] = field(default_factory=lambda: [0.1, 0.3, 1.0, 3.0, 10.0])
-    secret_noise: bool = False
+    secret_noise: bool | None = None
     oracle: str | None = None
 
     def check(self) -> None:
         """Refuse settings that cannot work."""
         check_fields(check_positive, self, "privacy", ["max_epsilon", "order"])
-        if not 0 < self.delta < 1:
+        if self.delta is not None and not 0 < self.delta < 1:
             raise InputError(f"privacy.delta is {self.delta}; give a probability between 0 and 1.")
         for level in self.levels or [math.nan]:
             check_positive(**{"privacy.levels": level})
@@ -137,6 +138,12 @@ class ParetoConfig(PrivateTrainingConfig):
     error: ErrorConfig = field(default_factory=ErrorConfig)
     panel: PanelConfig = field(default_factory=PanelConfig)
 
+    @property
+    def has_secret_noise(self) -> bool:
+        if self.privacy.secret_noise is not None:
+            return self.privacy.secret_noise
+        return self.algorithm == "dpsgd" and not self.source.is_built_in
+
     def check(self) -> None:
         """Refuse whatever can be found wrong without reading data or importing torch."""
         super().check()
@@ -147,6 +154,8 @@ class ParetoConfig(PrivateTrainingConfig):
         self._check_use()
         if self.algorithm == "dpsgd":
             self.check_training()
+            if self.schema is not None and not self.source.contents.is_table:
+                raise InputError(f"--schema is for tables, and {self.data} is none. Leave it out.")
         if self.algorithm == "minmax":
             self.source.check()
             self.panel.check()

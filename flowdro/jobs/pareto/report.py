@@ -70,7 +70,7 @@ def tuning_note(config: ParetoConfig, runs: int, epsilon: float | None) -> str:
     )
     if config.algorithm == "dpsgd":
         note += " That leaves out the held-out data, the baselines and the running times."
-    if not config.privacy.secret_noise and config.algorithm != "own":
+    if not config.has_secret_noise and config.algorithm != "own":
         note += " It is no guarantee here, as the noise follows from the seed: see "
         note += "--privacy.secret_noise."
     return note

@@ -15,6 +15,7 @@ from flowdro.jobs.pareto.algorithms.registry import ALGORITHMS
 from flowdro.jobs.pareto.checkpoint import UNSAVED, TrialCheckpoint
 from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.trial_store import BASELINES, FRESH, TRIAL
+from flowdro.privacy.dp.noise import secret_generator
 from flowdro.privacy.pareto.axes import corners
 from flowdro.privacy.pareto.front import COLUMNS
 from flowdro.privacy.pareto.objectives import Objective
@@ -123,7 +124,7 @@ class Study:
 
     def measure(self, kind: str, trial: Trial, progress: Path) -> Any:
         """What the store keeps of this `kind` for the trial, resumed from the folder `progress`."""
-        with TrialCheckpoint(progress, self.config.privacy.secret_noise) as checkpoint:
+        with TrialCheckpoint(progress, self.config.has_secret_noise) as checkpoint:
             if kind == TRIAL:
                 return asdict(self.evaluate(trial, checkpoint))
             if kind == BASELINES:
@@ -166,5 +167,6 @@ class Study:
         return summarise(errors, self.config.error.over_runs, self.config.error.over_inputs)
 
     def _rng(self, trial: Trial, use: str) -> Generator:
-        seed = [self.config.seed, trial.number, _STREAMS[use]]
-        return np.random.default_rng(None if self.config.privacy.secret_noise else seed)
+        if self.config.has_secret_noise:
+            return secret_generator()
+        return np.random.default_rng([self.config.seed, trial.number, _STREAMS[use]])

@@ -60,8 +60,6 @@ class PrivateTrainingConfig(JobConfig):
     def check_training(self) -> None:
         """Refuse data, features, a model or a loss that DP-SGD cannot use."""
         self.source.check()
-        if self.schema is not None and not self.source.contents.is_table:
-            raise InputError(f"--schema is for tables, and {self.data} is not one. Leave it out.")
         if not re.fullmatch(r"(scattering|timm:[^@]+(@[1-9]\d*)?)?", self.features or ""):
             raise InputError(f"features is {self.features!r}; give scattering or timm:NAME.")
         if not is_spec(self.loss):

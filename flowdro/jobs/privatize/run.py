@@ -20,6 +20,7 @@ from flowdro.privacy.audit.panel import Panel
 from flowdro.privacy.mechanisms.base import FitContext, Mechanism, Unchanged
 from flowdro.privacy.mechanisms.registry import MECHANISMS
 from flowdro.privacy.mechanisms.stored import FittedMechanism, stage_name
+from flowdro.privacy.mechanisms.unprotected import check_named
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.problem import Problem
 from flowdro.reporting.style import save_all
@@ -33,6 +34,7 @@ def prepare(config: PrivatizeConfig, runner: FitRunner) -> Problem:
     problem = load_problem(
         config, runner, objective=config.objective, flow=config.flow, encoder=config.encoder
     )
+    check_named(problem.schema, config.freeze)
     if not isinstance(problem.target.loss, ClassLoss):
         raise InputError("the model must guess the secret: have it return a logit for each class.")
     for split, samples in (("validation", problem.val), ("test", problem.test)):

@@ -1,1 +1,1 @@
-"""What `release` and `tune` write: the weights, the preprocessing and the privacy statement."""
+"""Releasing a model from a search, and the ledger of all releases."""

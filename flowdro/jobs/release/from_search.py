@@ -1,32 +1,43 @@
 """Training the settings that a search chose, and stating what that cost."""
 
+import json
 import math
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
-
-import numpy as np
 
 from flowdro.api.private import Guarantee
 from flowdro.base.errors import InputError
 from flowdro.base.files import make_writable
 from flowdro.base.progress import ProgressListener
 from flowdro.base.rounding import describe, rounded_up
-from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining, network_arguments
+from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
 from flowdro.jobs.pareto.config import NO_GUARANTEE, ParetoConfig
 from flowdro.jobs.pareto.report import tuning_note
 from flowdro.jobs.pareto.study import Study
 from flowdro.jobs.pareto.trial_store import FRESH, RELEASE, TrialStore
-from flowdro.jobs.release.folder import write_release
+from flowdro.jobs.release.ledger import Ledger
+from flowdro.models.features import feature_extractor
+from flowdro.privacy.dp import accounting, noise
+from flowdro.privacy.dp.composition import Noised, grid_for
 from flowdro.privacy.dp.metrics import outputs
 from flowdro.privacy.pareto.front import Front
 from flowdro.privacy.pareto.space import Settings
 from flowdro.privacy.pareto.trials import Trial
+from flowdro.privacy.release import own_code
+from flowdro.privacy.release.folder import write_files
+from flowdro.privacy.release.packing import fingerprint, other_neighbours, packed
+from flowdro.privacy.tuning.candidates import network_arguments
 from flowdro.reporting.summary import Summary
 
 
 def train_and_write(
-    config: ParetoConfig, store: TrialStore, limit: float, out: Path, listener: ProgressListener
+    config: ParetoConfig,
+    store: TrialStore,
+    limit: float,
+    out: Path,
+    ledger: Ledger,
+    listener: ProgressListener,
 ) -> Summary:
     """Write the model and its guarantee. No seed and no held-out error goes with them."""
     listener.begin("preparing")
@@ -34,16 +45,25 @@ def train_and_write(
     study = Study(replace(config, privacy=replace(config.privacy, order=None)))
     trials = store.trials()
     training = cast(DPSGDTraining, study.algorithm)
-    chosen = _chosen(study, trials, limit, recount=config.privacy.order is not None)
+    searched_at = training.delta
+    if not config.source.is_built_in:
+        training.delta = min(searched_at, accounting.default_delta(len(training.train)))
+        training.warnings = ()
+    recount = config.privacy.order is not None or training.delta != searched_at
+    chosen = _chosen(study, trials, limit, recount)
     settings = study.settings(chosen)
-    privacy = asdict(Guarantee.of(training.mechanism(settings), training.delta))
+    run = training.mechanism(settings)
+    privacy = asdict(Guarantee.of(run, training.delta)) | {"unit": "row"}
+    if privacy["accountant"] == "PLD":
+        grid = grid_for(max(privacy["epsilon"], 0.1), run.steps)
+        privacy |= other_neighbours([Noised.of("training", run)], [], training.delta, grid, "row")
     earlier = [store.read(RELEASE, number) for number in store.numbers(RELEASE)]
     privacy |= _not_covered(study, settings, study.runs(trials, store.numbers(FRESH)), earlier)
     make_writable(out, "Choose another --out.")
     listener.end("preparing")
 
     listener.begin("training")
-    (model,) = training.fit(settings, 1, np.random.default_rng())
+    (model,) = training.fit(settings, 1, noise.secret_generator())
     listener.end("training")
     try:
         store.write(RELEASE, len(earlier), settings)
@@ -51,7 +71,10 @@ def train_and_write(
         privacy["caveats"].append(
             "The search's folder cannot be written to, so releases from it may go uncounted."
         )
-    write_release(out, config, model, network_arguments(settings), training.preprocessing, privacy)
+    files = packed(model, _preprocessing(config, training, settings), privacy)
+    ledger.add("release", out, json.loads(files["privacy.json"]))
+    own_code.remember(config.model)
+    write_files(out, files, overwrite=True)
     headline = (
         f"Trained the settings of trial {chosen.number} once: {describe(settings)}. That one "
         f"training costs ε = {rounded_up(privacy['epsilon'])} ({training.guarantee()}), and the "
@@ -62,9 +85,19 @@ def train_and_write(
         f"Its {study.algorithm.error_name} is {error:.4f} on "
         f"{study.algorithm.reported_on}. ε does not cover that figure, so it is not stored."
     )
-    return Summary(
-        headline, notes=[*privacy["caveats"], quality], footer=f"Statement: {out / 'privacy.md'}"
-    )
+    notes = [*privacy["caveats"], quality, *ledger.notes()]
+    return Summary(headline, notes=notes, footer=f"Statement: {out / 'privacy.md'}")
+
+
+def _preprocessing(
+    config: ParetoConfig, training: DPSGDTraining, settings: Settings
+) -> dict[str, Any]:
+    given, arguments = training.preprocessing, config.model_args | network_arguments(settings)
+    extractor = config.features and feature_extractor(config.features, given["shape"])
+    return given | {
+        "features_sha256": fingerprint(extractor) if extractor else None,
+        "own_model": config.model and own_code.described(config.model, arguments),
+    }
 
 
 def _chosen(study: Study, trials: list[Trial], limit: float, recount: bool) -> Trial:
@@ -100,7 +133,7 @@ def _not_covered(
             "earlier_releases": len(earlier),
             "epsilon": alone if finite else None,
             "epsilon_with_this_release": together if finite else None,
-            "noise_was_secret": study.config.privacy.secret_noise,
+            "noise_was_secret": study.config.has_secret_noise,
         },
         "caveats": [
             NO_GUARANTEE,

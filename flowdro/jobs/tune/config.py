@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from flowdro.base.checks import check_positive
 from flowdro.base.errors import InputError
@@ -20,73 +20,77 @@ class DeltaConfig:
     """The other half of the guarantee.
 
     Attributes:
-        delta: The δ at which ε is stated. Keep it well below 1/n.
+        delta: The δ at which ε is stated. By default 0.1/n, and at most 1e-5.
     """
 
-    delta: float = 1e-5
+    delta: float | None = None
 
 
 @dataclass
 class TuneConfig(PrivateTrainingConfig):
-    """Train a model whose total ε, with the choice of its settings, is within a budget.
+    """Train a model whose total ε, with its tuning and its estimated error, is within a budget.
 
     Attributes:
         epsilon: The whole budget.
-        out: The folder for the model. What a restart needs lies beside it, in OUT.private.
-        overwrite: Replace a release, or an unfinished run with other settings.
+        out: A new or an empty folder for the model.
+        overwrite: Replace the release that is there.
+        schema: A YAML file with what is public: the classes or the label's range, and a table's
+            ranges and categories.
+        person: The column or the array that names each row's person. ε then protects a person,
+            with all of their rows.
+        metric: What is tuned for and estimated. By default accuracy, or for regression mae.
+        dataset: The name under which the ledger counts what is spent. By default, that of `data`.
+        dry_run: Show how the budget would be spent. Rows are counted, and none is read.
         val_data: Public rows on which candidates are scored. Without them, the score is noised.
         test_data: Not used, since an exact error would lie outside ε.
-        front: The folder of a search on public data, from whose front candidates are drawn.
-        candidates: How many to train on average; 1 is one run and no tuning. By default this
-            follows from the number of rows, ε and the model.
-        workers: How many candidates train at once. As many jobs start, whatever their number is.
+        max_samples: Caps a built-in data set by a seeded draw.
+        front: The folder of a search on public data, from whose front candidates are taken.
+        candidates: How many settings are tried; 1 is one run and no tuning. By default 1 for the
+            linear model, and 8 for a network if there are rows enough.
+        cluster: Where the job runs: local, slurm, slurm-gpu or a cluster's YAML file.
+        workers: Not used: the candidates are short, and train one after another.
         seed: Decides the public list of candidates. All that is private has no seed.
     """
 
     INCIDENTAL: ClassVar = (
         *PrivateTrainingConfig.INCIDENTAL,
-        "trainer",
-        "cluster",
-        "workers",
-        "wait",
+        *("trainer", "cluster", "workers", "wait", "dataset", "dry_run"),
     )
     CODE: ClassVar = ("model", "loss")
 
     epsilon: float | None = None
+    person: str | None = None
+    metric: Literal["accuracy", "balanced_accuracy", "auc", "mae"] | None = None
+    dataset: str | None = None
+    dry_run: bool = False
     val_data: str | None = None
     front: str | None = None
-    candidates: float | None = None
+    candidates: int | None = None
     privacy: DeltaConfig = field(default_factory=DeltaConfig)
 
     @property
     def source(self) -> DataSource:
         """The settings that decide the data. Its held-out part is the public `val_data`."""
-        return replace(super().source, test_data=self.val_data, protected=True)
+        return replace(super().source, test_data=self.val_data)
 
     @property
     def destination(self) -> Path:
         return Path(self.out or "").expanduser()
 
-    @property
-    def private_folder(self) -> Path:
-        """Where a restart finds the count and the finished candidates."""
-        out = self.destination.resolve()
-        return out.with_name(f"{out.name}.private")
-
     def check(self) -> None:
         """Refuse whatever can be found wrong without reading data or importing torch."""
         super().check()
-        if self.epsilon is None or self.out is None:
+        if self.epsilon is None or (self.out is None and not self.dry_run):
             raise InputError("give the budget and a folder: tune --epsilon 3 --out private.")
         check_positive(epsilon=self.epsilon)
-        if not 0 < self.privacy.delta < 1:
+        if self.privacy.delta is not None and not 0 < self.privacy.delta < 1:
             raise InputError(f"privacy.delta is {self.privacy.delta}; give a number in (0, 1).")
         if self.candidates is not None and not 1 <= self.candidates <= MOST_CANDIDATES:
             raise InputError(f"candidates is {self.candidates}; give 1 to {MOST_CANDIDATES:,}.")
         if self.test_data is not None:
             raise InputError(
-                "an error on --test_data would lie outside ε. Measure it afterwards with flowdro "
-                "predict. If those rows are public, --val_data scores the candidates on them."
+                "an error on --test_data would lie outside ε. The release has an estimate that "
+                "lies inside. If those rows are public, --val_data scores the candidates on them."
             )
         for key in {"noise_multiplier", "noise", "bound", "radius"} & {*self.space.given()}:
             raise InputError(
@@ -96,6 +100,11 @@ class TuneConfig(PrivateTrainingConfig):
             self.check_training()
         except InputError as error:
             raise InputError(str(error).replace("test_data", "val_data")) from None
+        if self.max_samples is not None and not self.source.is_built_in:
+            raise InputError(
+                "one added row would change most of the rows that --max_samples draws, which ε "
+                "does not cover. Leave it out, or give a smaller file."
+            )
         if self.front is not None:
             self._check_front(RunFolder.finished(self.front, "results.csv", "checkpoints/trial-*"))
 

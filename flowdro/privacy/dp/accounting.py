@@ -18,6 +18,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from decimal import ROUND_FLOOR, Context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,6 +143,11 @@ def check_delta(delta: float) -> None:
 def check_order(order: float) -> None:
     if not 1 < order <= max(ORDERS):
         raise InputError(f"the Rényi order is {order}; give one above 1 and up to {max(ORDERS)}.")
+
+
+def default_delta(n: int) -> float:
+    """0.1/n and at most 1e-5, rounded down to two digits."""
+    return float(Context(2, ROUND_FLOOR).create_decimal(repr(min(1e-5, 0.1 / n))))
 
 
 def delta_warnings(delta: float, n: int) -> list[str]:

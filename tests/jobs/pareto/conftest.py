@@ -22,6 +22,7 @@ def training(patients):
         *("--space.learning_rate", "[1, 1e-9]", "--space.noise_multiplier", "[1, 2]"),
         *("--privacy.sampling", "fixed", "--privacy.levels", "[0.1, 8, 20]"),
         *("--error.replications", 2, "--error.fresh_replications", 3),
+        *("--privacy.secret_noise", "false"),
     ]
 
 

@@ -20,6 +20,7 @@ SPACE = {"epochs": "{low: 1, high: 9, integer: true}", "clip": 1, "lot_size": 39
 def test_an_earlier_epoch_is_the_trial_that_ends_there(patients):
     flags = {f"space.{name}": str(value) for name, value in SPACE.items()}
     flags |= {"data": str(patients / "patients.csv"), "label": "ill", "privacy.sampling": "fixed"}
+    flags |= {"privacy.secret_noise": "false"}
     study = Study(build_config(ParetoConfig, {}, flags | {"error.replications": "1"}))
     settings = {"learning_rate": 0.3, "noise_multiplier": 1e-6}
     long, short = (study.evaluate(Trial(0, settings | {"epochs": e})) for e in (5, 3))
@@ -41,6 +42,7 @@ def test_the_path_grows_with_the_steps_and_their_size(patients, optimizer, ratio
 def test_a_search_reports_and_releases_earlier_epochs(cli, patients, read_run, tmp_path):
     flags = [f"--space.{name}={value}" for name, value in SPACE.items()]
     flags += ["--data", patients / "patients.csv", "--label", "ill", "--budget", 5]
+    flags += ["--schema", patients / "schema.yaml", "--privacy.secret_noise", "false"]
     flags += ["--privacy.sampling=fixed", "--error.replications=1", "--error.fresh_replications=2"]
     answer = cli("pareto", *flags, "--out", "run")
     assert answer.err.startswith("warning: There is no end-to-end guarantee"), answer.err

@@ -48,12 +48,13 @@ def test_an_own_model_searched_in_renyi_dp_is_released_by_its_epsilon_at_delta(
     shutil.copy(patients / "patients.csv", data := tmp_path / "data.csv")
     flags = ["--model", f"{net}:build", "--space.custom", "{width: 4}", "--privacy.order", 2]
     flags += ["--space.learning_rate", 1, "--space.epochs", 1, "--data", data]
+    flags += ["--schema", patients / "schema.yaml"]
     run = tmp_path / "run"
     assert cli(*training, *flags, "--out", run).status == 0
     weights, privacy = released(cli, run, 2.5, tmp_path / "out")
     assert weights["0.weight"].shape == (4, 3)
     assert read_run(run)[0].epsilon.max() < 1 < privacy["epsilon"] <= 2.5
-    assert "come from the private rows" in " ".join(privacy["caveats"])
+    assert str(tmp_path) not in (tmp_path / "out/preprocessing.json").read_text(encoding="utf-8")
     assert "no trial reached" in cli("release", run, "--epsilon", 1, "--out", tmp_path / "no").err
 
     data.write_text(data.read_text() + "50,no,no\n")
@@ -61,9 +62,15 @@ def test_an_own_model_searched_in_renyi_dp_is_released_by_its_epsilon_at_delta(
     assert not (tmp_path / "no").exists()
 
 
+def test_a_search_without_a_schema_is_not_released(cli, refused, training, tmp_path):
+    assert cli(*training, "--budget", 1, "--out", tmp_path / "run").status == 0
+    assert "--schema" in refused("release", tmp_path / "run", "--epsilon", 20, "--out", "model")
+
+
 @pytest.mark.cuda
-def test_a_search_and_its_release_run_on_cuda(cli, training, read_run, tmp_path):
-    flags = ["--trainer.accelerator", "cuda", "--space.hidden", 8, "--out", tmp_path / "run"]
+def test_a_search_and_its_release_run_on_cuda(cli, training, patients, read_run, tmp_path):
+    flags = ["--schema", patients / "schema.yaml"]
+    flags += ["--trainer.accelerator", "cuda", "--space.hidden", 8, "--out", tmp_path / "run"]
     assert cli(*training, *flags).status == 0
     record = read_run(tmp_path / "run")[1]
     assert record["device"] == torch.cuda.get_device_name()
@@ -71,7 +78,7 @@ def test_a_search_and_its_release_run_on_cuda(cli, training, read_run, tmp_path)
     assert released(cli, tmp_path / "run", 20, tmp_path / "out")[0]["1.weight"].shape == (8, 3)
 
 
-@pytest.mark.parametrize(("epsilon", "message"), [(0, "above 0"), (20, "holds a run")])
+@pytest.mark.parametrize(("epsilon", "message"), [(0, "above 0"), (20, "which ε does not cover")])
 def test_bad_input_is_refused(cli, searched, epsilon, message):
     answer = cli("release", searched, "--epsilon", epsilon, "--out", searched)
     assert (answer.status, message in answer.err) == (2, True)

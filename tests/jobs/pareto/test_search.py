@@ -70,9 +70,11 @@ def test_every_epsilon_is_the_accountants_and_the_search_costs_all_its_runs(sear
 
 def test_own_data_defaults_to_poisson_lots_and_names_what_lies_outside_epsilon(patients):
     flags = {"data": str(patients / "patients.csv"), "label": "ill", "privacy.delta": "0.01"}
-    algorithm = Study(
-        build_config(ParetoConfig, read_config("pareto", "adult-logreg") | {"space": {}}, flags)
-    ).algorithm
+    preset = read_config("pareto", "adult-logreg") | {"space": {}}
+    config = build_config(ParetoConfig, preset, flags)
+    algorithm = Study(config).algorithm
+    assert config.has_secret_noise
+    assert not build_config(ParetoConfig, preset).has_secret_noise
     assert algorithm.sampling == "poisson"
     assert "come from the private rows" in algorithm.caveats[0]
     assert "not below 1/n" in algorithm.warnings[0]

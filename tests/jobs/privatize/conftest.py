@@ -50,6 +50,7 @@ def patients(cli, brief, tmp_path_factory):
     )
     answer = cli(
         *(*brief, "--data", folder / "patients.csv", "--label=ill", "--radius=1.2"),
+        *("--freeze", "[ward]"),
         *("--model", f"{folder / 'doctor.py'}:Doctor", "--out", folder / "run"),
     )
     assert answer.status == 0, answer.err

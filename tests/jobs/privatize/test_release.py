@@ -89,3 +89,14 @@ def test_only_a_mechanism_that_reads_the_label_needs_it(two_radii, records, refu
     assert "radii 1, 2" in refused(*command)
     assert "dpm, gaussian, laplace, dpm-minmax" in refused(*command, "--mechanism=none")
     assert "formal ε" in release("bare.npz", "out.npz", "--mechanism=gaussian")
+
+
+def test_a_column_that_no_mechanism_perturbs_leaves_only_if_it_is_named(
+    cli, refused, brief, patients
+):
+    data = ["--data", patients[0] / "patients.csv"]
+    model = ["--model", f"{patients[0] / 'doctor.py'}:Doctor"]
+    assert "'ward'" in refused(*brief, *data, *model, "--label=ill", "--radius=1", "--out=run")
+    (file,) = patients[0].glob("run/mechanisms/gaussian-radius*")
+    assert """--freeze '["ward"]'""" in refused("apply", file, *data, "--out=out.csv")
+    assert cli("apply", file, *data, "--out=out.csv", "--freeze", "[Ward]").status == 0

@@ -1,4 +1,19 @@
+from itertools import count
+
+import numpy as np
 import pytest
+from randomgen import AESCounter
+
+from flowdro.privacy.dp import noise
+
+
+@pytest.fixture(autouse=True)
+def _known_keys(monkeypatch):
+    """So that no test passes or fails by chance."""
+    keys = count()
+    monkeypatch.setattr(
+        noise, "secret_generator", lambda: np.random.Generator(AESCounter(key=next(keys)))
+    )
 
 
 @pytest.fixture(scope="session")

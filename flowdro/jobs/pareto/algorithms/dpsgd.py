@@ -30,20 +30,21 @@ from flowdro.privacy.dp.sgd.clipping import trainable
 from flowdro.privacy.dp.sgd.losses import ClippedLoss
 from flowdro.privacy.dp.sgd.preflight import check_fit
 from flowdro.privacy.dp.sgd.preparation import prepared
+from flowdro.privacy.dp.units import Units
 from flowdro.privacy.pareto.space import Array, Settings
+from flowdro.privacy.tuning.candidates import network_arguments
 from flowdro.training.isolation import random_states, seeded, set_random_states
-
-HYPERPARAMETERS = ("epochs", "lot_size", "learning_rate", "clip", "noise_multiplier", "optimizer")
 
 
 @dataclass
 class DPSGDTraining(TunedAlgorithm):
-    """Settings hold the `HYPERPARAMETERS`. Any others are arguments of `build`.
+    """Settings are those of DP-SGD, and the `network_arguments` of `build`.
 
     Attributes:
         build: Makes an untrained network, from torch's global generator.
         delta: The δ at which ε is stated, unless there is an `order`.
         order: The order at which ε is stated as Rényi differential privacy.
+        units: Which of the training rows are used, if some have no label.
     """
 
     build: Callable[..., nn.Module]
@@ -56,6 +57,7 @@ class DPSGDTraining(TunedAlgorithm):
     delta: float = 1e-5
     order: float | None = None
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    units: Units | None = None
 
     def mechanism(self, settings: Settings) -> SampledGaussian:
         """The run that these settings describe."""
@@ -87,14 +89,10 @@ class DPSGDTraining(TunedAlgorithm):
         rng: Generator,
         checkpoint: TrialCheckpoint = UNSAVED,
         after_epochs: Mapping[int, Callable[[list[nn.Module]], object]] = {},
-        start: Mapping[str, torch.Tensor] | None = None,
     ) -> list[nn.Module]:
-        """Networks trained independently with these settings, afresh or from a state dict."""
+        """Networks trained independently with these settings."""
         with seeded(int(rng.integers(1 << 63)), self.device):
             models = [self.network(settings) for _ in range(replications)]
-            if start is not None:
-                for model in models:
-                    model.load_state_dict(start)
             folder = checkpoint.folder
             after_steps = {
                 self.mechanism(settings | {"epochs": epochs}).steps: partial(observe, models)
@@ -111,6 +109,7 @@ class DPSGDTraining(TunedAlgorithm):
                     learning_rate=settings["learning_rate"],
                     optimizer=settings["optimizer"],
                     rng=rng,
+                    units=self.units,
                     checkpoint=saved,
                     after_steps=after_steps,
                 )
@@ -163,7 +162,10 @@ class DPSGDTraining(TunedAlgorithm):
     def baselines(
         self, settings: Settings, rng: Generator, checkpoint: TrialCheckpoint = UNSAVED
     ) -> dict[str, float]:
-        splits = [self.train, self.val, self.test]
+        train = self.train
+        if self.units is not None:
+            train = train.subset(torch.from_numpy(self.units.rows))
+        splits = [train, self.val, self.test]
 
         # Only the errors are kept, so that weights trained without noise never reach the disk.
         def plain(rate: float) -> list[Any]:
@@ -179,7 +181,7 @@ class DPSGDTraining(TunedAlgorithm):
                 if states:
                     as_bytes = {k: torch.tensor(v, dtype=torch.uint8) for k, v in states.items()}
                     set_random_states(as_bytes, self.device)
-            majority = majority_error(network, self.train, self.test, self.metric)
+            majority = majority_error(network, train, self.test, self.metric)
         return {"non-private": min(found, key=itemgetter(0))[1], "majority class": majority}
 
     def guarantee(self) -> str:
@@ -192,8 +194,3 @@ class DPSGDTraining(TunedAlgorithm):
         if not trainable(model):
             raise InputError("the model has no trainable parameter. Set requires_grad on one.")
         return prepared(model, examples(self.train, 4)[0])
-
-
-def network_arguments(settings: Settings) -> Settings:
-    """The settings that shape the network, and not its training."""
-    return {key: value for key, value in settings.items() if key not in HYPERPARAMETERS}

@@ -45,7 +45,7 @@ class DPSGDCheckpoint:
             for name, value in (state.tensors | self.fixed).items():
                 value.copy_(tensors.pop(name))
             state.steps, state.vectorised = facts["steps"], facts["vectorised"]
-            if not self.trial.secret:
+            if state.noise is not None and not self.trial.secret:
                 state.lots = facts["lots"]
                 state.noise.set_state(tensors.pop("noise"))
                 set_random_states(tensors, self.device)
@@ -55,7 +55,7 @@ class DPSGDCheckpoint:
             return
         stop, tensors = bool(stopping.received()), state.tensors | self.fixed
         facts: dict[str, object] = {"steps": state.steps, "vectorised": state.vectorised}
-        if not self.trial.secret:
+        if state.noise is not None and not self.trial.secret:
             tensors |= random_states(self.device) | {"noise": state.noise.get_state()}
             facts["lots"] = state.lots
         self.trial.checkpoint("dpsgd")

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from flowdro.base.imports import is_spec
 from flowdro.datamodules.core.splits import Splits
-from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining, network_arguments
+from flowdro.jobs.pareto.algorithms.dpsgd import DPSGDTraining
 from flowdro.jobs.pareto.algorithms.dpsgd_data import TrainingData
 from flowdro.jobs.pareto.algorithms.own import function
 from flowdro.jobs.pareto.config import ParetoConfig
-from flowdro.jobs.pareto.training_config import PrivateTrainingConfig
 from flowdro.models.copying import copied
 from flowdro.models.loading.user import load_model
 from flowdro.privacy.dp import accounting
@@ -24,6 +23,7 @@ from flowdro.privacy.dp.sgd.ghost_clipping import is_fastest_on_cpu, linear_stac
 from flowdro.privacy.dp.sgd.losses import as_loss
 from flowdro.privacy.pareto.axes import corners
 from flowdro.privacy.pareto.space import Axis, Categorical, Integer, Real
+from flowdro.privacy.tuning.candidates import network_arguments
 from flowdro.training.devices import choose_device, device_name
 
 _METRIC_NAMES = {"error": "error rate", "balanced": "balanced error", "auc": "1 − AUC"}
@@ -35,18 +35,32 @@ def prepare(config: ParetoConfig) -> DPSGDTraining:
     if privacy.order is not None:
         accounting.check_order(privacy.order)
     data = TrainingData.read(config).with_features(choose_device(config.trainer.accelerator))
-    splits = data.splits
-    return replace(
-        training_on(config, data, privacy.delta),
+    splits, is_built_in = data.splits, config.source.is_built_in
+    build, n = _builder(config, splits), len(splits.train)
+    device = _device(config, build, splits)
+    delta = privacy.delta or (1e-5 if is_built_in else accounting.default_delta(n))
+    return DPSGDTraining(
+        build=build,
+        train=splits.train.to(device),
+        val=splits.val.to(device),
+        test=splits.test.to(device),
+        units=data.units,
+        loss=as_loss(function(config.loss) if is_spec(config.loss) else config.loss),
         metric=METRICS[config.error.metric],
-        sampling=privacy.sampling or ("fixed" if config.source.is_built_in else "poisson"),
+        sampling=privacy.sampling or ("fixed" if is_built_in else "poisson"),
+        delta=delta,
         order=privacy.order,
-        axes=_default_axes(len(splits.train)),
+        device=device,
+        length="epochs",
+        hardware=device_name(device),
+        warnings=accounting.delta_warnings(delta, n),
+        preprocessing=data.preprocessing,
+        axes=_default_axes(n),
         error_name=_METRIC_NAMES[config.error.metric],
         searched_on=f"{len(splits.val):,} validation samples",
         reported_on=f"{len(splits.test):,} test samples",
         caveats=list(_caveats(config, splits)),
-        notes=[] if config.source.is_built_in else splits.notes,
+        notes=[] if is_built_in else splits.notes,
         glossary={
             "majority class": "Always naming the commonest class of the training data.",
             "non-private": "One run of plain Adam on the network of the most accurate trial, with "
@@ -55,34 +69,18 @@ def prepare(config: ParetoConfig) -> DPSGDTraining:
     )
 
 
-def training_on(config: PrivateTrainingConfig, data: TrainingData, delta: float) -> DPSGDTraining:
-    """The config's model and loss on this data, with Poisson lots."""
-    device, splits = choose_device(config.trainer.accelerator), data.splits
-    build = _builder(config, splits)
+def _device(config: ParetoConfig, build: Callable[..., nn.Module], splits: Splits) -> torch.device:
+    device = choose_device(config.trainer.accelerator)
     if device.type != "cpu" and config.trainer.accelerator == "auto":
         networks = (
             build(**each) for each in [*corners(network_arguments(config.space.axes()))] or [{}]
         )
         if all(is_fastest_on_cpu(network, len(splits.schema.shape)) for network in networks):
-            device = choose_device("cpu")
-    return DPSGDTraining(
-        build=build,
-        train=splits.train.to(device),
-        val=splits.val.to(device),
-        test=splits.test.to(device),
-        loss=as_loss(function(config.loss) if is_spec(config.loss) else config.loss),
-        metric=METRICS["error"],
-        sampling="poisson",
-        delta=delta,
-        device=device,
-        length="epochs",
-        hardware=device_name(device),
-        warnings=accounting.delta_warnings(delta, len(splits.train)),
-        preprocessing=data.preprocessing,
-    )
+            return choose_device("cpu")
+    return device
 
 
-def _builder(config: PrivateTrainingConfig, splits: Splits) -> Callable[..., nn.Module]:
+def _builder(config: ParetoConfig, splits: Splits) -> Callable[..., nn.Module]:
     spec, schema = config.model, splits.schema
     if spec is None:
         return partial(linear_stack, math.prod(schema.shape), len(schema.classes or ()))
@@ -112,7 +110,7 @@ def _caveats(config: ParetoConfig, splits: Splits) -> Iterator[str]:
             yield (
                 "Outside ε: the choice of columns, their means and spreads (which scale them and "
                 "fill gaps), their categories and the classes all come from the private rows. "
-                "Give them in a public --schema."
+                "flowdro release needs them in a public --schema."
             )
         elif config.loader.classes is None:
             yield "Outside ε: the classes come from the private labels. Give --loader.classes."
@@ -131,4 +129,3 @@ def _caveats(config: ParetoConfig, splits: Splits) -> Iterator[str]:
         f"ε protects one of the {len(splits.train):,} training records, whose number is taken as "
         "public. It protects no validation or test record, and a person with several records less."
     )
-    yield "The noise is for experiments, and is not cryptographically secure."

@@ -1,7 +1,7 @@
 """Clipped gradients of any model, from per-sample gradients."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import ParametrizationList
 
 from flowdro.models.copying import copied
+from flowdro.privacy.dp.noise import Noise
 from flowdro.privacy.dp.sgd.losses import ClippedLoss
 from flowdro.privacy.dp.sgd.optimizers import SGD
 
-NoiseSampler = Callable[[Tensor], Tensor]
-
 # Per-sample gradients are taken in pieces of at most this many numbers.
 PIECE_NUMBERS = 1 << 24
+# These come from the machine, and not from what a sample holds.
+MACHINE_FAULTS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
 
 
 class Clipper(ABC):
@@ -35,6 +36,8 @@ class Clipper(ABC):
             [torch.cat([p.detach().flatten() for p in trainable(m).values()]) for m in models]
         )
         self.total = torch.zeros_like(self.weights)
+        totals = self.views(self.total)
+        self._signs = [totals[name].diagonal(0, -2, -1) for name in _householders(models[0])]
 
     def encode(self, x: Tensor, y: Tensor) -> Sequence[Tensor]:
         """All that `add` needs of each sample and that the weights do not change, each (n, ...)."""
@@ -43,22 +46,31 @@ class Clipper(ABC):
     def steps(self, encoded: Sequence[Tensor], present: Tensor) -> Iterator[tuple[Any, ...]]:
         """Cut tensors of shape (steps, replications, lot, ...) into the arguments of each `add`.
 
-        `present` is 1 for a member of the lot and 0 for padding.
+        `present` is a row's share of its unit of privacy, and 0 for padding.
         """
         return zip(*encoded, present, strict=True)
 
     def descend(
-        self, encoded: Sequence[Tensor], present: Tensor, noise: NoiseSampler, optimizer: SGD
+        self, encoded: Sequence[Tensor], present: Tensor, noise: Noise, optimizer: SGD
     ) -> None:
-        """Take a step for each of these lots. `noise` fills a tensor with fresh noise."""
+        """Take a step for each of these lots."""
         for lot in self.steps(encoded, present):
-            noise(self.total)
+            self.total.zero_()
             self.add(*lot)
+            noise.add_to(self.total)
+            self._spare_signs()
             optimizer.step(self.total)
 
     @abstractmethod
     def add(self, *lot: Any) -> None:
-        """total += Σ gᵢ · min(1, clip / ‖gᵢ‖), over the gradients gᵢ of one lot at `weights`."""
+        """total += Σ gᵢ · min(1, clip / ‖gᵢ‖), over the gradients gᵢ of one lot at `weights`.
+
+        A gradient that is not finite counts as zero, and so does one that cannot be computed.
+        """
+
+    def _spare_signs(self) -> None:
+        for signs in self._signs:
+            signs.zero_()
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """Each parameter's part of `flat`, by name, with shape (..., *parameter.shape)."""
@@ -88,8 +100,6 @@ class PerSampleClipper(Clipper):
         self.scratch = [copied(model) for model in models]
         self.piece = max(1, PIECE_NUMBERS // self.weights.shape[1])
         self._public: list[str] = []
-        totals = self.views(self.total)
-        self._signs = [totals[name].diagonal(0, -2, -1) for name in _householders(models[0])]
 
     @torch.no_grad()
     def follow_buffers(self, like: Tensor) -> dict[str, Tensor]:
@@ -114,16 +124,27 @@ class PerSampleClipper(Clipper):
                 for name in self._public:
                     model.get_buffer(name).copy_(after[name])
             for piece in zip(*(part[i].split(self.piece) for part in lot), strict=True):
-                self.add_piece(i, *piece)
-        for signs in self._signs:
-            signs.zero_()
+                self._add_what_works(i, *piece)
+
+    def _add_what_works(self, i: int, x: Tensor, y: Tensor, present: Tensor) -> None:
+        """`add_piece`, less the samples on which the model raises. A failure would reveal them."""
+        before = self.total[i].clone()
+        try:
+            self.add_piece(i, x, y, present)
+        except MACHINE_FAULTS:
+            raise
+        except Exception:
+            self.total[i] = before
+            if len(x) > 1:
+                for half in zip(x.chunk(2), y.chunk(2), present.chunk(2), strict=True):
+                    self._add_what_works(i, *half)
 
     def add_piece(self, i: int, x: Tensor, y: Tensor, present: Tensor) -> None:
         """Add to the total of replication `i`."""
         gradients = self._gradients(i, x, y)
         norms = torch.stack([g.norm(dim=1) for g in gradients]).norm(dim=0)
-        scale = (self.clip / norms).clamp_(max=1) * present
-        self.total[i] += torch.cat([scale @ g for g in gradients])
+        scale = (self.clip / norms).clamp_(max=1).nan_to_num_(0) * present
+        self.total[i] += torch.cat([scale @ g.nan_to_num(0, 0, 0) for g in gradients])
 
     def sample_loss(self, i: int, weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
         """The loss of one sample, without the axis of a batch, under replication `i`."""

@@ -1,4 +1,4 @@
-"""DP-SGD and DP-Adam. The noise suits experiments: it is not cryptographically secure."""
+"""DP-SGD and DP-Adam."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,11 +12,14 @@ from torch import Tensor, nn
 from flowdro.base.checks import check_choice, check_positive
 from flowdro.base.errors import InputError, RunError
 from flowdro.datamodules.core.samples import Samples
+from flowdro.models.backends import in_float32
+from flowdro.privacy.dp.noise import SeededNoise, noise_from
 from flowdro.privacy.dp.sampled_gaussian import SampledGaussian
 from flowdro.privacy.dp.sgd.clipping import Clipper, PerSampleClipper, trainable
 from flowdro.privacy.dp.sgd.losses import ClippedLoss
 from flowdro.privacy.dp.sgd.optimizers import OPTIMIZERS
 from flowdro.privacy.dp.sgd.paths import choose_clipper, probe
+from flowdro.privacy.dp.units import Units
 
 # About so many indices are drawn at once, and so many numbers fetched: few enough for the cache.
 DRAW_INDICES, FETCH_NUMBERS = 1 << 15, 1 << 18
@@ -24,6 +27,8 @@ DRAW_INDICES, FETCH_NUMBERS = 1 << 15, 1 << 18
 RESIDENT_NUMBERS = 1 << 26
 # A linear stack takes about so many products of a sample and a weight between chances to save.
 UNSAVED_PRODUCTS = 1 << 30
+# Averaged weights are the mean of at most so many evenly spaced steps.
+AVERAGED_POINTS = 64
 
 
 @dataclass
@@ -32,13 +37,13 @@ class TrainingState:
 
     Attributes:
         tensors: The weights and the optimiser's moments themselves, not copies.
-        noise: The generator of the noise.
+        noise: The generator of the noise, unless that is secret.
         lots: The state of the lots' generator before it drew the next step's lot with others.
         vectorised: Whether vmap can still be tried on the model.
     """
 
     tensors: dict[str, Tensor]
-    noise: torch.Generator
+    noise: torch.Generator | None
     lots: Mapping[str, Any]
     steps: int = 0
     vectorised: bool = True
@@ -54,6 +59,7 @@ class Checkpoint(Protocol):
         """Perhaps save the state. This is called every few steps."""
 
 
+@in_float32()
 def train(
     models: Sequence[nn.Module],
     data: Samples,
@@ -64,6 +70,9 @@ def train(
     learning_rate: float,
     optimizer: str,
     rng: np.random.Generator,
+    units: Units | None = None,
+    examples: Samples | None = None,
+    averaged: float = 0.0,
     checkpoint: Checkpoint | None = None,
     after_steps: Mapping[int, Callable[[], object]] = {},
 ) -> None:
@@ -74,49 +83,58 @@ def train(
     `flowdro.private_fit` has an example.
 
     Args:
+        rng: Draws the lots and the noise. Only a `secret_generator` protects anyone.
+        units: What is sampled. By default, each row.
+        examples: Samples like the data's on which the model is tried. By default, the data's own.
+        averaged: End with the mean of the weights over this last share of the steps.
         after_steps: What to call after so many steps, when the models hold the weights of then.
 
     References:
         Abadi et al. (2016), Deep Learning with Differential Privacy.
     """
     check(models[0], clip, learning_rate, optimizer)
-    if len(data) != mechanism.n:
+    count = len(data) if units is None else units.count
+    if count != mechanism.n:
         raise InputError(
-            f"privacy was accounted for {mechanism.n} records, and the data has {len(data)}. "
+            f"privacy was accounted for {mechanism.n} records, and the data has {count}. "
             "Give the size of the training set as n."
         )
-    clipper = choose_clipper(models, data, loss, clip)
+    examples = data if examples is None else examples
+    clipper = choose_clipper(models, examples, loss, clip)
     update = OPTIMIZERS[optimizer](clipper.weights, learning_rate, mechanism.lot_size)
-    std, generator = mechanism.noise_std(clip), _generator(clipper.total.device, rng)
-
-    def noise(buffer: Tensor) -> Tensor:
-        return buffer.normal_(0, std, generator=generator)
+    noise = noise_from(rng, mechanism.noise_std(clip), clipper.total.device)
+    generator = noise.generator if isinstance(noise, SeededNoise) else None
+    points, mean = _averaged_steps(mechanism.steps, averaged), torch.zeros_like(clipper.weights)
+    stops = sorted({*after_steps, *points})
 
     tensors = {name: value for name, value in vars(update).items() if isinstance(value, Tensor)}
+    if points:
+        tensors["averaged"] = mean
     if isinstance(clipper, PerSampleClipper):
-        tensors |= clipper.follow_buffers(probe(models[0], data)[0][:1])
+        tensors |= clipper.follow_buffers(probe(models[0], examples)[0][:1])
     state = TrainingState(tensors, generator, rng.bit_generator.state)
     if checkpoint is not None:
         checkpoint.restore(state)
         rng.bit_generator.state = state.lots
         update.steps, clipper.vectorised = state.steps, state.vectorised
     with torch.no_grad():
-        for encoded, present in _lots(clipper, data, mechanism, rng, state):
+        for encoded, present in _lots(clipper, data, units, mechanism, rng, state):
             if checkpoint is not None:
                 checkpoint.offer(state)
             first, last = state.steps, state.steps + len(present)
-            for end in [*sorted(step for step in after_steps if first < step < last), last]:
+            for end in [*(step for step in stops if first < step < last), last]:
                 part = slice(state.steps - first, end - first)
                 clipper.descend([each[part] for each in encoded], present[part], noise, update)
                 state.steps, state.vectorised = end, clipper.vectorised
+                if end in points:
+                    mean.add_(clipper.weights, alpha=1 / len(points))
                 if end in after_steps:
                     clipper.store()
                     after_steps[end]()
+    if points:
+        clipper.weights.copy_(mean)
     if not clipper.weights.isfinite().all():
-        raise RunError(
-            "DP-SGD ended with weights that are not finite. Check the data and the loss for NaN "
-            "or infinity, or lower the learning rate."
-        )
+        raise RunError("DP-SGD ended with weights that are not finite. Lower the learning rate.")
     clipper.store()
 
 
@@ -142,9 +160,15 @@ def check(model: nn.Module, clip: float, learning_rate: float, optimizer: str) -
         )
 
 
+def _averaged_steps(steps: int, share: float) -> set[int]:
+    spaced = np.linspace(steps * (1 - share), steps, AVERAGED_POINTS)
+    return {max(math.ceil(step), 1) for step in spaced} if share else set()
+
+
 def _lots(
     clipper: Clipper,
     data: Samples,
+    units: Units | None,
     mechanism: SampledGaussian,
     rng: np.random.Generator,
     state: TrainingState,
@@ -172,10 +196,12 @@ def _lots(
         state.lots = rng.bit_generator.state
         shape = (min(drawn, mechanism.steps - start), len(weights), -1)
         members, mask = mechanism.draw(shape[0] * shape[1], rng)
-        mask = (np.ones(members.shape, dtype=bool) if mask is None else mask).reshape(shape)
-        sizes = mask.sum(axis=2)
+        shares = np.ones(members.shape, dtype=bool) if mask is None else mask
+        if units is not None:
+            members, shares = units.rows_of(members, shares)
+        sizes = np.count_nonzero(shares.reshape(shape), axis=2)
         indices = torch.from_numpy(members).reshape(shape).to(weights.device)
-        present = torch.from_numpy(mask).to(weights)
+        present = torch.from_numpy(shares).reshape(shape).to(weights.dtype).to(weights.device)
         for first in range((state.steps - start) // fetched * fetched, shape[0], fetched):
             steps = slice(first, first + fetched)
             part = steps, slice(None), slice(max(1, sizes[steps].max()))
@@ -185,14 +211,3 @@ def _lots(
             lots = [tensor.unflatten(0, flags.shape) for tensor in encoded]
             for step in range(state.steps - start - first, len(flags), most):
                 yield [lot[step : step + most] for lot in lots], flags[step : step + most]
-
-
-def _generator(device: torch.device, rng: np.random.Generator) -> torch.Generator:
-    generator = torch.Generator(device).manual_seed(int(rng.integers(1 << 63)))
-    if device.type == "cpu":
-        # On the CPU torch keeps 32 bits of a seed, few enough to try them all and subtract the
-        # noise. So all 624 words of the Mersenne Twister, which follow a header, are set here.
-        state = generator.get_state()
-        state.view(torch.int64)[3 : 3 + 624] = torch.from_numpy(rng.integers(1 << 32, size=624))
-        generator.set_state(state)
-    return generator

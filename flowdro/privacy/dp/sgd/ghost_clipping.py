@@ -83,7 +83,8 @@ class GhostClipper(Clipper):
     def encode(self, x: Tensor, y: Tensor) -> Sequence[Tensor]:
         x = x.flatten(1)
         target = self.loss.target(y, self.layers[-1].weight.shape[1], x.dtype)
-        return x, target, self.layers[0].reach(x)
+        # The reach of a sample that is not finite stays so, which `add` makes a scale of 0.
+        return x.nan_to_num(0, 0, 0), target, self.layers[0].reach(x)
 
     def add(self, *lot: Tensor) -> None:
         x, target, reach, present = lot
@@ -97,21 +98,24 @@ class GhostClipper(Clipper):
             squared_norm.addcmul_(_squared_norm(delta), layer.reach(a))
             deltas.insert(0, self.activations[i - 1].backward(torch.bmm(delta, layer.weight), a))
         squared_norm.addcmul_(_squared_norm(deltas[0]), reach)
-        scale = squared_norm.rsqrt_().mul_(self.clip).clamp_(max=1).mul_(present[..., None])
+        scale = squared_norm.rsqrt_().mul_(self.clip).clamp_(max=1).nan_to_num_(0)
+        scale *= present[..., None]
+        for a in inputs[1:]:
+            a.nan_to_num_(0, 0, 0)
         for total, delta, a in zip(self.sums, deltas, inputs, strict=True):
-            total.add_gradient(delta.mul_(scale), a)
+            total.add_gradient(delta.mul_(scale).nan_to_num_(0, 0, 0), a)
 
 
 def linear_stack(features: int, classes: int, hidden: int | Sequence[int] = ()) -> nn.Sequential:
     """A ReLU network with `hidden` widths, or with none a linear model that starts at zero.
 
-    Two classes share one output.
+    Two classes share one output, and a quantity, with no classes, has one too.
     """
     inner = [hidden] if isinstance(hidden, int) else list(hidden)
     for width in inner:
         check_counts(hidden=width)
     layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, outputs in pairwise([features, *inner, 1 if classes == 2 else classes]):
+    for inputs, outputs in pairwise([features, *inner, classes if classes > 2 else 1]):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     network = nn.Sequential(*layers[:-1])
     if not inner:

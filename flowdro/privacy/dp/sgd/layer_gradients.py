@@ -19,7 +19,10 @@ _PATCH_NUMBERS = 1 << 18
 
 
 class SampleGradients(NamedTuple):
-    """Of one parameter: each sample's squared norm, and their sum under any weights."""
+    """Of one parameter: each sample's squared norm, and their sum under any weights.
+
+    A sample whose norm is not finite must have the weight 0, and then adds nothing: not 0·∞.
+    """
 
     squared_norms: Tensor
     weighted_sum: Callable[[Tensor], Tensor]
@@ -33,6 +36,7 @@ ByName = dict[str, Callable[[], SampleGradients]]
 def _stored(gradients: Tensor) -> SampleGradients:
     flat = gradients.flatten(1)
     norms = torch.linalg.vector_norm(flat, dim=1).square_()
+    flat = flat.nan_to_num_(0, 0, 0)
     return SampleGradients(norms, lambda scale: (scale @ flat).view(gradients.shape[1:]))
 
 
@@ -47,8 +51,9 @@ def _products(a: Tensor, delta: Tensor) -> SampleGradients:
         return _stored(delta.mT @ a)
 
     def weighted_sum(scale: Tensor) -> Tensor:
-        weighted = delta * scale[:, None, None, None]
-        return weighted.transpose(0, 1).flatten(1, 2).mT @ a.transpose(0, 1).flatten(1, 2)
+        weighted = (delta * scale[:, None, None, None]).nan_to_num_(0, 0, 0)
+        finite = a.nan_to_num(0, 0, 0)
+        return weighted.transpose(0, 1).flatten(1, 2).mT @ finite.transpose(0, 1).flatten(1, 2)
 
     return SampleGradients(((a @ a.mT) * (delta @ delta.mT)).sum(dim=(1, 2, 3)), weighted_sum)
 
@@ -126,7 +131,7 @@ def _embedding(layer: nn.Embedding, calls: Calls) -> ByName:
         delta = delta * (ids != layer.padding_idx)[..., None]
 
     def weighted_sum(scale: Tensor) -> Tensor:
-        rows = (delta * scale[:, None, None]).flatten(0, 1)
+        rows = (delta * scale[:, None, None]).nan_to_num_(0, 0, 0).flatten(0, 1)
         return rows.new_zeros(layer.weight.shape).index_add_(0, ids.flatten(), rows)
 
     # The gradients of a sample's equal tokens meet in one row: that of their first place in order.

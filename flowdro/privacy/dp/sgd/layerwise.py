@@ -96,7 +96,8 @@ class LayerwiseClipper(PerSampleClipper):
                 if (key := f"{name}.{kind}".lstrip(".")) in self._sums[i]:
                     found[key] = gradients()
         squared_norms = torch.stack([each.squared_norms for each in found.values()]).sum(dim=0)
-        scale = squared_norms.clamp_(min=0).rsqrt_().mul_(self.clip).clamp_(max=1).mul_(present)
+        scale = squared_norms.clamp_(min=0).rsqrt_().mul_(self.clip).clamp_(max=1).nan_to_num_(0)
+        scale *= present
         for key, each in found.items():
             self._sums[i][key] += each.weighted_sum(scale).reshape(self._sums[i][key].shape)
 

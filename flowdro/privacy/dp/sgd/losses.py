@@ -71,6 +71,24 @@ class ClippedHinge(MarginLoss):
         np.greater(margins, -1, margins)
 
 
+class ClippedSquares(ClippedLoss):
+    """½·(output − y)², for one output."""
+
+    def target(self, y: Tensor, width: int, dtype: torch.dtype) -> Tensor:
+        return y[..., None].to(dtype)
+
+    def gradient(self, output: Tensor, target: Tensor) -> Tensor:
+        return output.sub_(target)
+
+
+def _squares(output: Tensor, y: Tensor) -> Tensor:
+    if output[0].numel() != 1:
+        raise InputError(
+            f"regression takes one output a sample, and the model gives {output[0].numel()}."
+        )
+    return (output.flatten() - y).square() / 2
+
+
 def _cross_entropy(output: Tensor, y: Tensor) -> Tensor:
     if output[0].numel() == 1:
         return F.softplus((1 - 2 * y) * output.flatten())
@@ -87,6 +105,7 @@ def _hinge(output: Tensor, y: Tensor) -> Tensor:
 
 
 LOSSES = {"cross-entropy": ClippedCrossEntropy(_cross_entropy), "hinge": ClippedHinge(_hinge)}
+SQUARES = ClippedSquares(_squares)
 
 
 def as_loss(loss: str | PerSampleLoss) -> ClippedLoss:

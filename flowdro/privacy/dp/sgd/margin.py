@@ -13,7 +13,8 @@ from scipy.linalg import get_blas_funcs
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowdro.privacy.dp.sgd.clipping import Clipper, NoiseSampler, trainable
+from flowdro.privacy.dp.noise import Noise, SeededNoise
+from flowdro.privacy.dp.sgd.clipping import Clipper, trainable
 from flowdro.privacy.dp.sgd.losses import MarginLoss
 from flowdro.privacy.dp.sgd.optimizers import SGD
 
@@ -40,28 +41,32 @@ class MarginClipper(Clipper):
     def encode(self, x: Tensor, y: Tensor) -> Sequence[Tensor]:
         # A bias follows the weights, and is the weight of one more input that is always 1.
         u = F.pad(x.flatten(1), (0, len(trainable(self.models[0])) - 1), value=1)
-        cap = (self.clip / u.norm(dim=1)).nan_to_num_(nan=torch.nan)
-        return u * (1 - 2 * y[:, None]), cap
+        norms = u.square().sum(dim=1).sqrt_()
+        u = torch.where(norms.isfinite()[:, None], u * (1 - 2 * y[:, None]), 0)
+        return u, (self.clip / norms).nan_to_num_(0)
 
     def steps(self, encoded: Sequence[Tensor], present: Tensor) -> Iterator[tuple[Any, ...]]:
-        u, cap = encoded[0].numpy(), encoded[1].numpy() * present.numpy()
-        return zip(u, u.swapaxes(2, 3), cap[:, :, None], strict=True)
+        u, cap, share = (each.numpy() for each in (*encoded, present))
+        return zip(u, u.swapaxes(2, 3), cap[:, :, None], share[:, :, None], strict=True)
 
     def add(self, *lot: Any) -> None:
-        u, transposed, cap = lot
+        u, transposed, cap, share = lot
         slopes = self.row @ transposed
         self.slope(slopes)
-        self.sum += np.minimum(slopes, cap, out=slopes) @ u
+        np.minimum(slopes, cap, out=slopes)
+        slopes *= share
+        self.sum += slopes @ u
 
     def descend(
-        self, encoded: Sequence[Tensor], present: Tensor, noise: NoiseSampler, optimizer: SGD
+        self, encoded: Sequence[Tensor], present: Tensor, noise: Noise, optimizer: SGD
     ) -> None:
-        if type(optimizer) is not SGD:
+        if type(optimizer) is not SGD or not isinstance(noise, SeededNoise):
             super().descend(encoded, present, noise, optimizer)
             return
         # Plain SGD is linear in the noisy sum, so its two terms can go straight into the weights.
+        # Secret noise is not: it rounds that sum.
         rate, slope = -optimizer.learning_rate / optimizer.lot_size, self.slope
-        noises = noise(self.total.new_empty(len(present), *self.total.shape)).numpy()
+        noises = noise.fill(self.total.new_empty(len(present), *self.total.shape)).numpy()
         columns, caps = encoded[0].numpy().swapaxes(2, 3), encoded[1].numpy() * present.numpy()
         gemv, axpy = get_blas_funcs(("gemv", "axpy"), [self.row])
         for i, w in enumerate(self.row[:, 0]):

@@ -33,10 +33,13 @@ def choose_clipper(
             model = _scrambled(models[0])
             fast = LayerwiseClipper([model], loss, 1e-6, x, y, channels_last)
             general = PerSampleClipper([model], loss, 1e-6)
-            if not _differing(_sums(fast, x, y), _sums(general, x, y), 1e-3):
+            right = _sums(general, x, y)
+            if general.total.any() and not _differing(_sums(fast, x, y), right, 1e-3):
                 # In training mode it may take other steps.
                 _sums(LayerwiseClipper(models, loss, clip, x, y, channels_last), x, y)
                 return LayerwiseClipper(models, loss, clip, x, y, channels_last)
+    # Training passes over a sample on which the model fails, so a general failure must show here.
+    _sums(PerSampleClipper(models[:1], loss, clip), x, y)
     return PerSampleClipper(models, loss, clip)
 
 

@@ -4,9 +4,12 @@ Each canary is in the data or not by a coin, and its gradient falls on a weight 
 coins are guessed from the trained weights, and the right guesses bound ε from below.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from randomgen import AESCounter
 from scipy.optimize import brentq
 from scipy.special import expit
 from scipy.stats import binom
@@ -18,8 +21,10 @@ from flowdro.privacy.dp.sampled_gaussian import SampledGaussian
 from flowdro.privacy.dp.sgd import dpsgd
 from flowdro.privacy.dp.sgd.losses import as_loss
 from flowdro.privacy.dp.sgd.paths import choose_clipper
+from flowdro.privacy.dp.units import Units
 
 CANARIES, GUESSES, EPSILON, DELTA, STEPS = 1500, 300, 1.0, 1e-5, 2
+VISITS = 4
 
 
 def lower_bound(scores, included):
@@ -67,22 +72,41 @@ def canaries():
     return included, data, SampledGaussian(noise_multiplier=noise, **run)
 
 
+def audited(path, included, data, run, clip=1, units=None):
+    """The lower bound from one training, whose noise is of the kind that a release has."""
+    build, loss = PATHS[path]
+    (weight,) = (model := build()).parameters()
+    nn.init.zeros_(weight)
+    assert type(choose_clipper([model], data, as_loss(loss), 1)).__name__ == path
+    rng = np.random.Generator(AESCounter(key=0))
+    options = {"learning_rate": 1e-3, "optimizer": "sgd", "clip": clip, "units": units}
+    dpsgd.train([model], data, run, loss=as_loss(loss), rng=rng, **options)
+    return lower_bound(weight.detach().flatten().numpy(), included)
+
+
 @pytest.mark.parametrize("fault", [None, "no clipping", "a quarter of the noise"])
 @pytest.mark.parametrize("path", PATHS)
 def test_the_audit_exceeds_epsilon_only_if_the_trainer_is_broken(
     path, fault, canaries, monkeypatch
 ):
-    (build, loss), (included, data, run) = PATHS[path], canaries
-    (weight,) = (model := build()).parameters()
-    nn.init.zeros_(weight)
-    assert type(choose_clipper([model], data, as_loss(loss), 1)).__name__ == path
-    std = run.noise_std(1) / (4 if fault == "a quarter of the noise" else 1)
+    std = canaries[2].noise_std(1) / (4 if fault == "a quarter of the noise" else 1)
     monkeypatch.setattr(SampledGaussian, "noise_std", lambda self, clip: std)
-    options = {"learning_rate": 1e-3, "optimizer": "sgd", "rng": np.random.default_rng(0)}
-    clip = 1e9 if fault == "no clipping" else 1
-    dpsgd.train([model], data, run, loss=as_loss(loss), clip=clip, **options)
-    found = lower_bound(weight.detach().flatten().numpy(), included)
+    found = audited(path, *canaries, clip=1e9 if fault == "no clipping" else 1)
     assert found > EPSILON if fault else 0 < found < EPSILON
+
+
+@pytest.mark.parametrize("clipped_by", ["person", "row"])
+@pytest.mark.parametrize("path", PATHS)
+def test_people_as_canaries_exceed_epsilon_only_if_they_are_clipped_by_row(
+    path, clipped_by, canaries
+):
+    included, data, run = canaries
+    people = np.tile(np.arange(run.n), VISITS)
+    data, units = TensorSamples(data.x[people], data.y[people]), Units(run.n, people)
+    if clipped_by == "row":
+        units, run = None, replace(run, n=VISITS * run.n, lot_size=VISITS * run.lot_size)
+    found = audited(path, included, data, run, units=units)
+    assert found > EPSILON if clipped_by == "row" else 0 < found < EPSILON
 
 
 def test_random_scores_prove_nothing(canaries):

@@ -9,9 +9,11 @@ from torch.nn import functional as F
 
 from flowdro.base.errors import InputError, RunError
 from flowdro.datamodules.core.samples import TensorSamples
+from flowdro.privacy.dp.noise import SeededNoise
 from flowdro.privacy.dp.sampled_gaussian import SampledGaussian
 from flowdro.privacy.dp.sgd import dpsgd
 from flowdro.privacy.dp.sgd.losses import as_loss
+from flowdro.privacy.dp.units import Units
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 PATHS = {
@@ -96,18 +98,82 @@ def test_without_noise_or_clipping_full_lots_follow_pytorch(name, peer, device):
 
 
 def test_the_noise_on_the_cpu_depends_on_more_than_a_32_bit_seed():
-    first = dpsgd._generator(torch.device("cpu"), np.random.default_rng(0))
-    again = dpsgd._generator(torch.device("cpu"), np.random.default_rng(0))
+    first, again = (
+        SeededNoise(1, np.random.default_rng(0), torch.device("cpu")).generator for _ in range(2)
+    )
     guessed = torch.Generator().manual_seed(first.initial_seed())
     draws = [torch.randn(2000, generator=generator) for generator in (first, again, guessed)]
     assert torch.equal(draws[0], draws[1])
     assert not (draws[0] == draws[2]).any()
 
 
+class Logarithm(nn.Module):
+    """Its gradient is infinite at 0, and it raises on a negative input."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x):
+        if (x < 0).any():
+            raise ValueError(f"{x} is negative")
+        return x.log() @ self.weight[:, None]
+
+
+HOSTILE = PATHS | {
+    "hidden": lambda d: nn.Sequential(nn.Linear(d, 3), nn.ReLU(), nn.Linear(3, 2)),
+    "ghost norms": lambda d: nn.Sequential(nn.Linear(d, 9), nn.Dropout(0.0), nn.Linear(9, 9)),
+    "one at a time": Logarithm,
+}
+
+
+@pytest.mark.parametrize("path", HOSTILE)
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf, -3e38])
+def test_a_sample_whose_gradient_is_not_finite_or_fails_adds_nothing(path, value):
+    torch.manual_seed(0)
+    clean = TensorSamples(torch.rand(9, 4) + 0.1, torch.arange(9) % 2)
+    hostile = TensorSamples(clean.x.index_fill(0, torch.tensor([4]), value), clean.y)
+    first, run = HOSTILE[path](4), SampledGaussian(9, 9, 2, 1e-12, "poisson")
+    before, second = weights([first]), copy.deepcopy(first)
+    # This loss has a slope everywhere, so the gradient is as large as the sample.
+    train([first], hostile, run, lambda out, _: out.sum(dim=1), examples=clean)
+    train([second], clean, run, lambda out, _: out.sum(dim=1), units=Units.of(np.arange(9) != 4))
+    torch.testing.assert_close(weights([first]), weights([second]))
+    assert not torch.equal(before, weights([first]))
+    train([first], hostile, run, examples=clean)
+    assert weights([first]).isfinite().all()
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_people_are_sampled_whole_and_each_moves_the_weights_as_one_row_would(path):
+    """Row i moves only weight i, by its share of a clipped step."""
+    people = np.random.default_rng(0).permutation(np.repeat(np.arange(8), np.arange(1, 9)))
+    data, run = (
+        TensorSamples(torch.eye(36), torch.zeros(36)),
+        SampledGaussian(8, 2, 200, 1e-9, "poisson"),
+    )
+    options = {"learning_rate": 2.0, "units": Units.of(np.ones(36, bool), people)}
+    moved = moves(path, 36, 1, data, run, lambda out, _: -5 * out[:, 0], **options)[0, :36]
+    visits = moved.numpy() * (people + 1)
+    assert visits == pytest.approx(np.bincount(people, moved).round()[people], abs=0.01)
+    assert np.bincount(people, moved).mean() == pytest.approx(50, rel=0.15)
+
+
+def test_averaging_ends_with_the_mean_of_the_last_steps():
+    """Each step moves the weight by 1, so that is the mean of 6, 7 and 8."""
+    data, run = (
+        TensorSamples(torch.ones(1, 1), torch.zeros(1)),
+        SampledGaussian(1, 1, 8, 1e-9, "fixed"),
+    )
+    options = {"learning_rate": 1.0, "averaged": 0.25}
+    moved = moves("scalar", 1, 1, data, run, lambda out, _: -out[:, 0], **options)
+    assert moved.item() == pytest.approx(7, abs=1e-5)
+
+
 def test_faults_are_named():
-    data = TensorSamples(torch.full((8, 2), torch.nan), torch.zeros(8).long())
+    data = TensorSamples(torch.ones(8, 2), torch.zeros(8).long())
     with pytest.raises(RunError, match="not finite"):
-        train([nn.Linear(2, 1)], data, SampledGaussian(8, 4, 2, 1.0, "fixed"))
+        train([nn.Linear(2, 1)], data, SampledGaussian(8, 4, 2, 1e3, "fixed"), learning_rate=1e38)
     with pytest.raises(InputError, match="accounted for 80 records"):
         train([nn.Linear(2, 1)], data, SampledGaussian(80, 4, 2, 1.0, "fixed"))
 

@@ -4,14 +4,14 @@ import torch
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.core.partition import divide
-from flowdro.privacy.dp.public_schema import read_schema
-from flowdro.privacy.dp.tables import read_by_schema
+from flowdro.privacy.inputs.schema import read_schema
+from flowdro.privacy.inputs.splits import read_by_schema
 
 CLASSES = "classes: [no, yes]\n"
 
 
 def read(data, schema, **keys):
-    return read_by_schema(DataSource(str(data), label="ill", **keys), read_schema(schema))
+    return read_by_schema(DataSource(str(data), label="ill", **keys), read_schema(schema))[0]
 
 
 def test_the_schema_alone_turns_cells_into_features(patients, tmp_path):
@@ -21,14 +21,14 @@ def test_the_schema_alone_turns_cells_into_features(patients, tmp_path):
     splits = read(patients / "patients.csv", patients / "schema.yaml", test_data=test_data)
     assert splits.test.x.tolist() == [[-0.75, 1, 0], [1, 0, 1], [0, 0, 0]]
     assert splits.test.y.tolist() == [1, 0, 0]
-    for said in ("1 lines", "1 of 'age' missing", "1 of 'age' clamped", "1 of 'smoker' in no"):
+    for said in ("1 rows", "1 of 'age' missing", "1 of 'age' clamped", "1 of 'smoker' in no"):
         assert said in " ".join(splits.notes)
 
 
 def test_replacing_one_row_changes_one_training_record(patients, tmp_path):
     header, *rows = (patients / "patients.csv").read_text().splitlines()
     trains, in_training = [], divide(torch.zeros(len(rows)), [0.15, 0.2], seed=0)[0][0]
-    for row in ("20,no,no", ",unheard of,yes"):
+    for row in ("20,no,yes", ",unheard of,perhaps"):
         rows[in_training] = row
         (tmp_path / "data.csv").write_text("\n".join([header, *rows]))
         train = read(tmp_path / "data.csv", patients / "schema.yaml").train
@@ -42,15 +42,15 @@ def test_replacing_one_row_changes_one_training_record(patients, tmp_path):
         ("", "needs the keys"),
         ("columns: {age: {low: 0, high: 1}}", "under `classes`"),
         (CLASSES + "colums: {}", "Did you mean 'columns'"),
-        (CLASSES + "format: 2", "reads format 1"),
+        (CLASSES + "format: 3", "reads format 2"),
         (CLASSES + "columns: {age: {low: 9, high: 1}}", "low below high"),
-        (CLASSES + "columns: {age: [20, 80]}", "for numbers give a range"),
+        (CLASSES + "columns: {age: [20, 80]}", "'age' are in no category"),
         (CLASSES + "columns: {smoker: [no, No]}", "appears twice"),
         (CLASSES + "columns: {smoker: [no], smoker: [yes]}", "appears twice"),
-        (CLASSES + "columns: {smoker: {low: 0, high: 1}}", "line 2, column 'smoker'"),
-        (CLASSES + "columns: {aeg: {low: 0, high: 1}}", "Did you mean 'age'"),
+        (CLASSES + "columns: {smoker: {low: 0, high: 1}}", "'smoker' are not a number"),
+        (CLASSES + "columns: {aeg: {low: 0, high: 1}}", "no header with 'aeg'"),
         (CLASSES + "columns: {ill: [no, yes]}", "lists the label"),
-        ("classes: [a, b]\ncolumns: {smoker: [no, yes]}", "unknown class"),
+        ("classes: [a, b]\ncolumns: {smoker: [no, yes]}", "none of the classes"),
     ],
 )
 def test_a_schema_that_does_not_fit_is_refused(patients, tmp_path, text, message):

@@ -1,0 +1,1 @@
+"""What `tune` and `release` publish: the weights, the preprocessing and the privacy statement."""

@@ -1,0 +1,1 @@
+"""One private model, with its tuning and an estimate of its error, all within one ε."""

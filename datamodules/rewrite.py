@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from flowdro.base.errors import InputError
 from flowdro.base.files import make_writable
 from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.formats.base import Format, Move, Mover, Order, Rewritten
+from flowdro.datamodules.formats.tables.writer import write_rows
 from flowdro.datamodules.registry import FORMATS
 
 
@@ -35,6 +37,12 @@ def read_like(source: Path, schema: Schema, *, needs_labels: bool) -> tuple[Tens
     with tempfile.TemporaryDirectory() as folder:
         rewrite(source, Path(folder, source.name), schema, keep, needs_labels=needs_labels)
     return torch.cat(inputs), torch.cat(labels) if labels else None
+
+
+def write_like(source: Path, out: Path, schema: Schema, rows: pd.DataFrame) -> list[str]:
+    """Write any rows of a table to `out`, in the dialect of `source`, and return notes on that."""
+    _format(source, out, schema)
+    return write_rows(source, out, schema, rows)
 
 
 def release(

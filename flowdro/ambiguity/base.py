@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from flowdro.ambiguity.population import Population
 from flowdro.ambiguity.settings import AssessmentSettings
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.result import AttackResult
@@ -30,9 +32,11 @@ class WorstShift:
         description: One plain sentence on the shift, in the data's own units.
         bound: A proved value that no shift of the set passes.
         curve: The worst value at each `radius`, from which a gate reads where it would fail.
+            A column `change` may say each of those shifts in words.
         tables: Further tables, by the names of their files without `.csv`.
         shown: Further tables as the page shows them, by their titles.
         notes: Caveats, as sentences.
+        problem: That whose test samples are shifted, if they are others than the assessed ones.
         details: Whatever else the set's picture or a caller needs.
     """
 
@@ -48,6 +52,7 @@ class WorstShift:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     shown: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    problem: Problem | None = None
     details: Any = None
 
 
@@ -62,6 +67,8 @@ class AmbiguitySet(ABC):
         question: What its figure answers, so that a reader knows when to quote it.
         situation: What follows its figure in the headline.
         is_observed: Whether the shift has really happened, so that every gate judges it.
+        chooses_rows: Whether its worst case is a choice of rows, rather than a move of each.
+        is_for_tables: Whether it is a default only on tables, and runs elsewhere if it is named.
         plots: The function of (problem, metric, worst shift) that yields its figures, if it has
             any, as `module:name`.
     """
@@ -70,6 +77,8 @@ class AmbiguitySet(ABC):
     question: str
     situation = "under the worst shift found"
     is_observed = False
+    chooses_rows = False
+    is_for_tables = False
     plots: str | None = None
 
     def __init__(
@@ -82,6 +91,11 @@ class AmbiguitySet(ABC):
     def unsuited(cls, problem: Problem, settings: AssessmentSettings) -> str | None:
         """Why it does not apply, with the remedy; or None if it does."""
         return None
+
+    @classmethod
+    def has_data(cls, problem: Problem) -> bool:
+        """Whether the user has given data for this set alone. It then runs, named or not."""
+        return False
 
     @abstractmethod
     def worst(self) -> Shift:
@@ -100,6 +114,11 @@ class AmbiguitySet(ABC):
         shift = self.worst()
         return self.measured(shift, self.measure(shift))
 
+    @cached_property
+    def clean(self) -> Population:
+        """The test samples as they are, with the model's answers."""
+        return Population(self.problem, self.evaluator)
+
     def measure(self, shift: Shift) -> AttackResult:
         """The model's answers on the shifted samples."""
         evaluator, points = self.evaluator, shift.points
@@ -113,6 +132,17 @@ class AmbiguitySet(ABC):
         weights = self.evaluator.weights
         if shift.weights is not None:
             weights = shift.weights if weights is None else weights * shift.weights
+        return self._worst_shift(shift, result, weights)
+
+    def measured_on(self, population: Population) -> WorstShift:
+        """The metric on a population, whose samples may be others than the test data."""
+        worst = self._worst_shift(population.shift, population.result, population.weights)
+        is_own = population.problem is self.problem
+        return worst if is_own else replace(worst, problem=population.problem)
+
+    def _worst_shift(
+        self, shift: Shift, result: AttackResult, weights: Tensor | None
+    ) -> WorstShift:
         influence = self.metric.influence(result.answers, weights)
         return WorstShift(
             size=self.size(shift),

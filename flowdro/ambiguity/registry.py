@@ -8,4 +8,8 @@ from typing import Any
 from flowdro.base.registry import Registry
 
 SETS: Registry[Any] = Registry("shift")
+SETS.register("reference", "flowdro.ambiguity.reference.ambiguity_set:Reference")
+SETS.register("history", "flowdro.ambiguity.history.ambiguity_set:History")
+SETS.register("subgroup", "flowdro.ambiguity.subgroup.ambiguity_set:Subgroup", default=True)
+SETS.register("drift", "flowdro.ambiguity.drift.ambiguity_set:Drift", default=True)
 SETS.register("any", "flowdro.ambiguity.wasserstein:WassersteinBall", default=True)

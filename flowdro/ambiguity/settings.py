@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from flowdro.ambiguity.sizes import CONFIDENCE, SHARE
 from flowdro.attacks.base import TransportMap
 from flowdro.attacks.config import EvaluationConfig
 from flowdro.attacks.own import AttackFunction
@@ -18,6 +19,8 @@ class AssessmentSettings:
     Attributes:
         budgets: How far the data may move, from the least to the greatest.
         shifts: The ambiguity sets by name. By default, each default one that applies.
+        share: That of the population which the worst subgroup holds.
+        confidence: The chance with which the next domain should beat the figure of `history`.
         flows: For each budget, the trained flows by the names of their rows.
         methods: The attacks beside those flows. By default, all that suit the model.
         flows_set_distance: Leave each flow at its own distance, and give the other attacks that
@@ -32,6 +35,8 @@ class AssessmentSettings:
 
     budgets: Sequence[Budget]
     shifts: Sequence[str] | None = None
+    share: float = SHARE
+    confidence: float = CONFIDENCE
     flows: Mapping[Budget, Mapping[str, TransportMap]] = field(default_factory=dict)
     methods: Sequence[str | AttackFunction] | None = None
     flows_set_distance: bool = False

@@ -8,7 +8,9 @@ from typing import Any
 import pandas as pd
 
 from flowdro.ambiguity.settings import AssessmentSettings
+from flowdro.ambiguity.sizes import CONFIDENCE, SHARE, check_sizes
 from flowdro.api.given import flow_problem, given_problem
+from flowdro.api.given_samples import GivenSamples
 from flowdro.api.problems import AnyBounds
 from flowdro.api.worst_case import ANOTHER_MODEL, NO_OWN_LOSS, OWN_LOSS, WorstCase
 from flowdro.assessment.aim import aim
@@ -40,6 +42,12 @@ def assess(
     radius: float | Sequence[float] | None = None,
     train: Any = None,
     shifts: Sequence[str] | None = None,
+    reference: Any = None,
+    history: Any = None,
+    domain: str | None = None,
+    ordered: bool | None = None,
+    confidence: float = CONFIDENCE,
+    share: float = SHARE,
     metric: MetricChoice | None = None,
     positive: Any = None,
     threshold: float | None = None,
@@ -70,6 +78,16 @@ def assess(
         radius: The W₂ distance, or several. For a table it is in standard deviations.
         train: For a table, the rows that give its units and rules. By default, the data itself.
         shifts: The kinds of shift, by name. By default, all that apply.
+        reference: A second real sample: a pair (x, y), or x alone. Its distance from the data is
+            the radius, if none is given.
+        history: A list or a dict with such a sample for each past site or period; or with `domain`,
+            one table.
+        domain: The column that names each row's site or period: in `history`, or without that, in
+            the data and `train`.
+        ordered: Whether those follow each other in time, oldest first. By default only if `domain`
+            holds dates, or numbers under a name such as `year`.
+        confidence: The chance with which the next site or period should beat `history`'s figure.
+        share: That of the population which the worst `subgroup` holds.
         metric: `accuracy`, `balanced_accuracy`, `recall`, `precision`, `auc`, `log_loss`, `rmse`,
             `mae` or `risk`; or a cost matrix with a row for each true class. By default, the
             accuracy of a classifier and the RMSE of a regression.
@@ -85,7 +103,8 @@ def assess(
         methods: Attacks by name, or functions of (model, x, y, radius) that return the moved x.
             By default, every one that suits the model.
         steps: Gradient steps for each sample in PGD and WRM. The other searches scale with it.
-        batch_size: Samples attacked at once. It changes speed and memory, not results.
+        batch_size: Samples attacked at once. It changes speed and memory, and no results but those
+            of a black box's random search.
         prove: Whether to certify a bound. By default, where the model allows it. With True, any
             other model is refused.
         seconds: The effort for the certificate, of which less can only loosen the bound.
@@ -103,6 +122,7 @@ def assess(
     methods = _checked_methods(methods)
     evaluation = EvaluationConfig([], None, steps, batch_size)
     evaluation.check()
+    check_sizes(share, confidence)
     if seconds != math.inf:
         check_non_negative(seconds=seconds)
     if worst is None:
@@ -134,10 +154,16 @@ def assess(
         )
         if prove:
             _check_provable(problem, steps)
+        given = GivenSamples(problem, train, sample_weight)
+        problem = given.added(data, reference, history, domain, ordered)
+        if not budgets and problem.reference is not None:
+            budgets = [Budget(problem.reference.distance)]
         settings = AssessmentSettings(
             budgets,
             shifts=[shifts] if isinstance(shifts, str) else shifts,
             flows={} if worst is None else {budgets[0]: _flows(worst, problem)},
+            share=float(share),
+            confidence=float(confidence),
             methods=methods,
             flows_set_distance=True,
             evaluation=evaluation,

@@ -31,19 +31,24 @@ def sets_for(problem: Problem, settings: AssessmentSettings) -> list[str]:
                 "the model has no gradient in the inputs that may move, so these attacks would all "
                 "fail and it would look robust. Use the method black-box."
             )
-    if settings.shifts is None:
-        names = [name for name in SETS.defaults() if not SETS[name].unsuited(problem, settings)]
-        if not names:
-            raise InputError("say how far the data may move: give a radius.")
-        return names
-    if not settings.shifts:
+    given = [name for name in SETS if SETS[name].has_data(problem)]
+    named = _defaults(problem, settings) if settings.shifts is None else settings.shifts
+    if not (named or given) and settings.shifts is None:
+        raise InputError("say how far the data may move: give a radius.")
+    if not (named or given):
         raise InputError(f"shifts is empty. Name some of: {', '.join(SETS)}.")
-    for name in settings.shifts:
+    for name in named:
         SETS.check(name)
         reason = SETS[name].unsuited(problem, settings)
         if reason is not None:
             raise InputError(f"the shift {name} does not apply, since {reason}.")
-    return [name for name in SETS if name in settings.shifts]
+    return [name for name in SETS if name in named or name in given]
+
+
+def _defaults(problem: Problem, settings: AssessmentSettings) -> list[str]:
+    is_table = problem.schema.kind == "table"
+    names = [name for name in SETS.defaults() if is_table or not SETS[name].is_for_tables]
+    return [name for name in names if not SETS[name].unsuited(problem, settings)]
 
 
 @in_float32()

@@ -94,6 +94,10 @@ class Gate:
             text += f" The smallest radius found to fail it is {radius:.3g}."
         elif curve and not failed:
             text += f" No radius up to {curve[-1][0]:.3g} was found to fail it."
+        for each in answer.steps if radius != 0 else ():
+            failing = [words for value, words in each.changes if _fails(value, limit, scale)]
+            if failing:
+                text += f" The smallest {each.name} found to fail it: {failing[0]}."
         return Verdict(not failed, text, radius)
 
     def _asked(self, answer: Answer) -> list[Step]:
@@ -101,7 +105,9 @@ class Gate:
         if step is not None:
             return [step]
         if self.fail_on == "attacked":
-            return [step for step in answer.steps if step.name in SETS]
+            # A reference with no labels has no figure, and was not asked for.
+            steps = [step for step in answer.steps if step.name in SETS]
+            return [step for step in steps if not step.is_observed or step.value is not None]
         return []
 
 

@@ -8,15 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from torch import Tensor
 
 from flowdro.ambiguity.base import WorstShift
 from flowdro.assessment import breakdown, wording
 from flowdro.assessment.findings import Findings
 from flowdro.assessment.gate import Gate
+from flowdro.base.checks import check_choice
 from flowdro.base.files import write_text
 from flowdro.datamodules.core.rules import describe_rules
 from flowdro.problem.estimator import Estimator
+from flowdro.problem.problem import Problem
 from flowdro.reporting.answer import Answer, Verdict
 from flowdro.reporting.page import page_html
 from flowdro.reporting.summary import Summary
@@ -84,31 +87,56 @@ class Assessment(Findings):
         schema = self.problem.schema
         return describe_rules(schema.columns or []) if schema.kind == "table" else None
 
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The shifts' own tables by name, such as `history` with its back-test."""
+        return {
+            name: each
+            for worst in self.worst_shifts.values()
+            for name, each in worst.tables.items()
+        }
+
     def points_under(self, shift: str) -> Tensor | None:
-        """Where a shift moves the test samples, in their given order, if all of them were kept."""
-        points = self._points(self.worst_shifts[shift])
-        if points is None:
+        """The samples as a shift leaves them, in their given order, if all of them were kept.
+
+        `subgroup` leaves out some. `history` repeats some, and its samples are a past domain's.
+        """
+        problem, worst = self._shifted(shift)
+        if len(worst.result.moved) < len(problem.test):
             return None
         # The samples of some models end in their row's number.
-        return self.problem.as_given(points[:, : self.problem.schema.shape[0]])
+        return worst.result.moved[self._order(shift), : problem.schema.shape[0]]
 
-    def rows_under(self, shift: str) -> pd.DataFrame | None:
-        """The same as rows. A shift that only reweights leaves out those with no weight."""
-        worst, problem = self.worst_shifts[shift], self.problem
-        points = self._points(worst)
-        if points is None or points.ndim != 2:
+    def rows_under(self, shift: str, *, as_written: bool = False) -> pd.DataFrame | None:
+        """The same as rows. With `labels_under`, they give the shift's figure.
+
+        Args:
+            as_written: Keep a file's text as it is written, and not as the model gets it.
+        """
+        (problem, worst), order = self._shifted(shift), self._order(shift)
+        points = worst.result.moved
+        if len(points) < len(problem.test) or points.ndim != 2:
             return None
-        order = problem.as_given(np.arange(len(points)))
         if problem.rows is not None:
-            rows = problem.rows.given(order, points[order])
+            rows_of = problem.rows.changed if as_written else problem.rows.given
+            rows = rows_of(order, points[order])
         elif isinstance(problem.target, Estimator):
-            rows = pd.DataFrame(problem.target.inputs(points)[order])
+            given = problem.target.inputs(points[order])
+            rows = pd.DataFrame(given.toarray() if sparse.issparse(given) else given)
         else:
             rows = pd.DataFrame(points.double().numpy()[order])
-        if problem.background.index is not None:
-            rows = rows.set_axis(problem.background.index)
-        weights = worst.shift.weights
-        return rows if weights is None else rows[weights.numpy()[order] > 0]
+        if problem.background.index is None or problem.positions is None:
+            return rows
+        return rows.set_axis(problem.background.index[problem.positions.numpy()[order]])
+
+    def labels_under(self, shift: str) -> np.ndarray:
+        """The labels of those rows: a regression's values, or the classes by name or number."""
+        labels = self._shifted(shift)[1].result.label.numpy()[self._order(shift)]
+        classes = pd.Series(self.problem.classes)
+        if classes.empty:
+            return labels.astype(float) + self.problem.schema.label_origin
+        numbers = pd.to_numeric(classes.replace({"False": "0", "True": "1"}), errors="coerce")
+        return (classes if numbers.isna().any() else numbers).to_numpy()[labels.ravel().astype(int)]
 
     def gate(
         self,
@@ -148,9 +176,20 @@ class Assessment(Findings):
         pictures = [(render(draw)[0], caption) for _, caption, draw in plots(self)]
         return page_html("flowdro.assess", self.summary, pictures, wording.glossary(self))
 
-    def _points(self, worst: WorstShift) -> Tensor | None:
-        points = worst.result.moved
-        return points if len(points) == len(self.problem.test) else None
+    def _shifted(self, shift: str) -> tuple[Problem, WorstShift]:
+        """A shift's worst case, and the problem whose test samples that shifts."""
+        check_choice("assessed shift", shift, self.worst_shifts)
+        worst = self.worst_shifts[shift]
+        return worst.problem or self.problem, worst
+
+    def _order(self, shift: str) -> np.ndarray:
+        """The indices of those samples in their given order, each as often as it occurs."""
+        problem, worst = self._shifted(shift)
+        order = problem.as_given(np.arange(len(problem.test)))
+        if worst.shift.weights is None:
+            return order
+        weights = worst.shift.weights.numpy()[order]
+        return order.repeat(weights > 0 if (weights % 1).any() else weights.astype(int))
 
     def _repr_html_(self) -> str:
         page = html.escape(self._page)

@@ -44,6 +44,7 @@ def answer(findings: Findings) -> Answer:
                 None if math.isnan(worst.se) else worst.se,
                 is_observed=kind.is_observed,
                 curve=_changes(worst.curve, f"attacked_{metric.name}"),
+                changes=_in_words(worst.curve, f"attacked_{metric.name}"),
             )
         )
     if findings.attacks is not None:
@@ -85,6 +86,13 @@ def _changes(curve: pd.DataFrame | None, column: str) -> list[tuple[float, float
     )
 
 
+def _in_words(curve: pd.DataFrame | None, column: str) -> list[tuple[float, str]]:
+    if curve is None or "change" not in curve:
+        return []
+    distinct = curve[curve["radius"] > 0].drop_duplicates(column)
+    return list(zip(distinct[column].tolist(), distinct["change"], strict=True))
+
+
 def summary(findings: Findings, answer: Answer, tables: dict[str, Rows]) -> Summary:
     """The headline and the first screen, and below them the attacks and the caveats."""
     return Summary(
@@ -97,12 +105,13 @@ def summary(findings: Findings, answer: Answer, tables: dict[str, Rows]) -> Summ
 
 
 def _headline(findings: Findings, answer: Answer) -> str:
-    """The clean figure, any that was really seen under a shift, and the most adverse."""
+    """The clean figure, those that rest on real shifts, and the most adverse."""
     clean, *shifted = (step for step in answer.steps if not step.is_bound)
     name = findings.problem.background.name
     parts = [f"The {answer.scale.label} of {name} is {answer.written(clean)} on the test data"]
     for step in shifted:
-        if step.value is not None and (step.is_observed or step is shifted[-1]):
+        is_real = step.is_observed or SETS[step.name].has_data(findings.problem)
+        if step.value is not None and (is_real or step is shifted[-1]):
             parts.append(f"{answer.written(step)} {SETS[step.name].situation}")
     if len(parts) == 1:
         return f"{parts[0]}. No worst case was found."

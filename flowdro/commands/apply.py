@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from flowdro import storage
+from flowdro.ambiguity.registry import SETS
 from flowdro.attacks.registry import FLOWS
 from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
@@ -66,7 +67,10 @@ def apply(config: ApplyConfig, listener: ProgressListener) -> Summary:
         raise InputError(f"{out} exists. Choose another --out, or pass --overwrite to replace it.")
 
     listener.begin("moving")
-    if run is not None and run.record["job"] == "attack":
+    is_attack = run is not None and run.record["job"] == "attack"
+    if run is not None and is_attack and config.method in SETS and SETS[config.method].chooses_rows:
+        headline, notes = _chosen_rows(run, config.method, source, out, config, listener)
+    elif run is not None and is_attack:
         headline, notes = _move(*_run_mover(run, source, config, listener), source, out)
     elif storage.MECHANISM.holds(file := _mechanism_file(run, config) if run else path):
         named = run.record["identity"].get("freeze", []) if run else []
@@ -99,6 +103,23 @@ def _move(mover: _Mover, notes: list[str], source: Path, out: Path) -> tuple[str
     # Missing cells stay missing, so the file may lie a little nearer than the flow's output.
     headline = f"Moved {written.count:,} samples by a W2 distance of at most {move.distance}."
     return headline, notes + written.notes
+
+
+def _chosen_rows(
+    run: RunFolder,
+    shift: str,
+    source: Path,
+    out: Path,
+    config: ApplyConfig,
+    listener: ProgressListener,
+) -> tuple[str, list[str]]:
+    from flowdro.commands.apply_attack import AttackedModel
+    from flowdro.training.devices import choose_device
+
+    if config.mechanism is not None or config.radius is not None:
+        raise InputError(f"{shift} takes no radius and no mechanism. Leave those out.")
+    attacked = AttackedModel(run, config.model, config.weights, choose_device(config.accelerator))
+    return attacked.write_rows(shift, source, out, listener), attacked.notes
 
 
 def _file_mover(file: Path, config: ApplyConfig) -> tuple[_Mover, list[str]]:

@@ -1,5 +1,6 @@
 """The ways of `flowdro apply` that need the model: a guided flow, the attacks and the shifts."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +17,16 @@ from flowdro.attacks.comparison import row_name
 from flowdro.attacks.registry import ATTACKS, COMBINED, EXACT
 from flowdro.base.errors import InputError
 from flowdro.base.progress import ProgressListener
+from flowdro.base.text import counted
 from flowdro.bounds.config import CertificateConfig
 from flowdro.datamodules.core.iteration import drawn_order
 from flowdro.datamodules.formats.base import Move
 from flowdro.datamodules.formats.tables.rows import TableRows
-from flowdro.datamodules.rewrite import read_like
+from flowdro.datamodules.rewrite import read_like, write_like
 from flowdro.flows.guided import GuidedFlow
 from flowdro.jobs.attack.config import AttackConfig
-from flowdro.jobs.attack.run import prepare, settings_of, weights_in
+from flowdro.jobs.attack.real_data import weights_in
+from flowdro.jobs.attack.run import prepare, settings_of
 from flowdro.problem.budget import Budget
 from flowdro.problem.problem import Problem
 from flowdro.runs.folder import RunFolder
@@ -78,11 +81,41 @@ class AttackedModel:
         listener: ProgressListener,
     ) -> Move:
         """What gives, batch by batch, the samples of `source` as `method` moves them all."""
-        problem, config = self._on_file(source), self.config
-        metric = metric_for(problem, config.metric, config.positive)
-        result = assess_problem(problem, metric, self._settings(method, radius, flows), listener)
+        result = self._assessed(method, radius, flows, source, listener)
         rows = iter(self._points(result, method))
         return lambda x, y: torch.stack([next(rows) for _ in x])
+
+    def write_rows(self, shift: str, source: Path, out: Path, listener: ProgressListener) -> str:
+        """Write the rows of a shift that chooses rows, with `source` as the test data."""
+        if self.problem.rows is None:
+            raise InputError(f"the rows of {shift} are written only for a table. Pick another.")
+        result = self._assessed(shift, None, {}, source, listener)
+        rows, worst = result.rows_under(shift, as_written=True), result.worst_shifts[shift]
+        assert rows is not None
+        self.notes += [worst.description, *write_like(source, out, self.problem.schema, rows)]
+        written = f"Wrote the {counted(len(rows), 'row')} of {shift}"
+        if math.isnan(worst.value):
+            return f"{written}."
+        scale = result.metric.scale
+        return f"{written}, on which the {scale.label} is {scale.written(worst.value)}."
+
+    def _assessed(
+        self,
+        method: str,
+        radius: float | None,
+        flows: dict[str, Path],
+        source: Path,
+        listener: ProgressListener,
+    ) -> Assessment:
+        problem, config = self._on_file(source), self.config
+        # Their data alone would have those sets assessed.
+        problem = replace(
+            problem,
+            reference=problem.reference if method == "reference" else None,
+            history=problem.history if method == "history" else None,
+        )
+        metric = metric_for(problem, config.metric, config.positive)
+        return assess_problem(problem, metric, self._settings(method, radius, flows), listener)
 
     def _on_file(self, source: Path) -> Problem:
         """The problem on the file's samples, in the order in which a run attacks them."""
@@ -102,7 +135,7 @@ class AttackedModel:
     ) -> AssessmentSettings:
         budget = Budget(radius) if radius is not None or not flows else self.config.budgets[-1]
         settings = replace(
-            settings_of(self.config),
+            settings_of(self.config, self.problem),
             budgets=[budget],
             shifts=[method if method in SETS else "any"],
             groups=(),

@@ -15,6 +15,7 @@ from flowdro.problem.estimator import Estimator
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.model import TargetModel, TorchModel
 from flowdro.problem.objectives import AttackObjective
+from flowdro.problem.real_data import PastData, ReferenceData
 from flowdro.problem.space import InputSpace
 
 Values = TypeVar("Values", Tensor, np.ndarray)
@@ -56,6 +57,8 @@ class Problem:
         rows: Of a table, the test samples as the model gets them.
         weights: Each test sample's weight in the metric. None means that all count equally.
         positions: Each test sample's place in the data as it was given.
+        reference: A second real sample.
+        history: Data from past sites or periods.
     """
 
     target: TargetModel
@@ -70,6 +73,8 @@ class Problem:
     weights: Tensor | None = None
     positions: Tensor | None = None
     background: Background = field(default_factory=Background)
+    reference: ReferenceData | None = None
+    history: PastData | None = None
 
     @property
     def network(self) -> TorchModel:

@@ -11,7 +11,8 @@ class Shift:
 
     Attributes:
         points: Where each test sample lies, in the order of the samples.
-        weights: A factor on each sample's weight in the metric, shape (n,).
+        weights: A factor on each sample's weight in the metric, shape (n,). Whole numbers say
+            how often a sample occurs.
         labels: Each sample's label, for a shift that changes those too.
     """
 

@@ -19,6 +19,7 @@ class Step:
         is_bound: Whether it is proved rather than measured.
         is_observed: Whether it was measured on real data of a shift that has happened.
         curve: Each (radius, value) at which the figure gets worse.
+        changes: Each (value, shift in words) along that curve, if the shifts can be said so.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Step:
     is_bound: bool = False
     is_observed: bool = False
     curve: list[tuple[float, float]] = field(default_factory=list)
+    changes: list[tuple[float, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

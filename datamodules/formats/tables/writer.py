@@ -15,7 +15,7 @@ from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.formats.base import Mover, Order, Rewritten, read_only
 from flowdro.datamodules.formats.tables.cells import from_number
 from flowdro.datamodules.formats.tables.columns import far_notes, missing_notes, note
-from flowdro.datamodules.formats.tables.frames import frame_of
+from flowdro.datamodules.formats.tables.frames import cells_of, frame_of, is_numeric
 from flowdro.datamodules.formats.tables.label_column import label_values, unlabelled
 from flowdro.datamodules.formats.tables.rows import TableRows, check_values, open_like
 from flowdro.datamodules.formats.tables.table import Save, Table
@@ -70,6 +70,21 @@ def release_table(source: Path, out: Path, schema: Schema, mover: Mover, order: 
     notes += note("These columns are left out", left_out)
     notes += note("These columns are released as they are, with no protection", unprotected)
     return Rewritten(len(moved), notes)
+
+
+def write_rows(source: Path, out: Path, schema: Schema, rows: pd.DataFrame) -> list[str]:
+    """Write other rows than those of the table `source`, as a new file of its kind."""
+    table, decimal = open_like(source, schema)
+    cells = [column for _, column in rows.reset_index(drop=True).items()]
+    if table.written:
+        cells = [_written(column, decimal) for column in cells]
+    return _save(table.save, frame_of(cells, rows.columns), table, out)
+
+
+def _written(cells: pd.Series, decimal: str) -> pd.Series:
+    """Each cell as text. Numbers keep every digit, so that they give the same predictions."""
+    texts = pd.Series(cells_of(cells), dtype=object)
+    return texts.str.replace(".", decimal) if is_numeric(cells) else texts
 
 
 def _move(table: Table, decimal: str, schema: Schema, mover: Mover) -> tuple[TableRows, Tensor]:

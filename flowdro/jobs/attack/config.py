@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from flowdro.ambiguity.registry import SETS
+from flowdro.ambiguity.sizes import CONFIDENCE, SHARE, check_sizes
 from flowdro.assessment.gate import Gate
 from flowdro.attacks.config import EvaluationConfig
 from flowdro.attacks.registry import FLOWS
@@ -39,7 +40,14 @@ class AttackConfig(ExperimentConfig):
         objective: What the flows and attacks maximise, if not the harm to the metric: `risk`, the
             mean loss, or `error`, the share of wrong classes.
         flows: The flows to train: flow, guided-flow, both, or '[]' for none.
-        reference: A second real sample, like the data.
+        reference: A second real sample, like the data. With labels, its figure comes first and any
+            gate judges it. Its distance from the data is the radius if you give none.
+        history: A table of past sites or periods. By default, the data itself.
+        domain: The column that names each row's site or period. It adds the shift history.
+        ordered: Whether those follow each other in time. By default only if the column holds
+            dates, or numbers under a name such as year.
+        confidence: The chance with which the next site or period should beat history's figure.
+        share: That of the population which the worst subgroup holds.
         groups: Columns of a table, by whose values the metric is broken down.
         fail_under: End with exit status 3 if the metric can fall below this, such as 0.7.
         fail_over: The same if it can rise above this, for a metric where less is better.
@@ -61,6 +69,11 @@ class AttackConfig(ExperimentConfig):
     objective: Literal["risk", "error"] | None = None
     flows: list[str] = field(default_factory=FLOWS.defaults)
     reference: str | None = None
+    history: str | None = None
+    domain: str | None = None
+    ordered: bool | None = None
+    confidence: float = CONFIDENCE
+    share: float = SHARE
     groups: list[str] = field(default_factory=list)
     fail_under: float | None = None
     fail_over: float | None = None
@@ -95,15 +108,20 @@ class AttackConfig(ExperimentConfig):
 
     def check(self) -> None:
         """Refuse whatever can be found wrong without reading data or importing torch."""
-        for key in ("groups", "sample_weight"):
+        for key in ("groups", "sample_weight", "history", "domain"):
             if getattr(self, key) and not self.source.contents.is_table:
                 raise InputError(f"--{key} is for tables, and {self.data} is none. Leave it out.")
         super().check()
         for group in (self.flow, self.guided, self.encoder, self.evaluation, self.certificate):
             group.check()
         self.encoder.check_field(self.flow.field)
-        if not (self.budgets or self.shifts or self.reference):
+        if not (self.budgets or self.shifts or self.reference or self.domain):
             raise InputError("say how far the data may move, with a radius or a penalty.")
+        if self.history and not self.domain:
+            raise InputError(
+                "name the column of --history that tells its sites or periods apart: --domain."
+            )
+        check_sizes(self.share, self.confidence)
         for budget in self.budgets:
             budget.check(self.flow.blocks)
         for name in self.flows:
@@ -126,8 +144,10 @@ class AttackConfig(ExperimentConfig):
 
     def files(self) -> dict[str, Path]:
         """The user's files, by key."""
-        reference = {"reference": Path(self.reference).expanduser()} if self.reference else {}
-        return super().files() | reference
+        named = {"reference": self.reference, "history": self.history}
+        return super().files() | {
+            key: Path(name).expanduser() for key, name in named.items() if name
+        }
 
     def answered_by(self, record: Mapping[str, Any]) -> bool:
         """A run from before the answer was recorded is measured again if a gate needs that."""

@@ -4,21 +4,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
-from torch import Tensor
 
 from flowdro.ambiguity.settings import AssessmentSettings
 from flowdro.api.worst_case import OWN_LOSS, FlowMetadata, WorstCase
-from flowdro.assessment.aim import aim, checked_weights, metric_for
+from flowdro.assessment.aim import aim, metric_for
 from flowdro.assessment.assess import assess_problem, sets_for
-from flowdro.assessment.breakdown import column_place
 from flowdro.assessment.result import Assessment
 from flowdro.attacks.comparison import attacks_named
 from flowdro.attacks.registry import FLOWS
 from flowdro.base.errors import InputError
 from flowdro.base.imports import is_spec
-from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.flows.base import BaseFlow
 from flowdro.jobs.attack.config import AttackConfig
+from flowdro.jobs.attack.real_data import weights_in, with_real_data
 from flowdro.jobs.attack.saving import key_figures, save_assessment
 from flowdro.jobs.experiment.loading import load_problem
 from flowdro.problem.budget import Budget
@@ -71,7 +69,8 @@ def prepare(
         positive=config.positive,
     )
     config.gate.check(metric.scale)
-    names = sets_for(problem, settings_of(config))
+    problem = with_real_data(problem, config)
+    names = sets_for(problem, settings_of(config, problem))
     config.gate.check_shifts(names)
     if problem.target.differentiable:
         for budget in config.budgets:
@@ -81,20 +80,15 @@ def prepare(
     return problem
 
 
-def weights_in(rows: TableRows | None, config: AttackConfig) -> Tensor | None:
-    """The column of these rows that `sample_weight` names."""
-    if config.sample_weight is None:
-        return None
-    place = column_place(rows, config.sample_weight, "--sample_weight")
-    assert rows is not None
-    source = f"the column {config.sample_weight!r}"
-    return checked_weights(rows.frame.iloc[:, place], len(rows.frame), source)
-
-
-def settings_of(config: AttackConfig) -> AssessmentSettings:
+def settings_of(config: AttackConfig, problem: Problem) -> AssessmentSettings:
     """Those of the assessment, before any flow is trained."""
+    budgets = config.budgets
+    if not budgets and problem.reference is not None:
+        budgets = [Budget(problem.reference.distance)]
     return AssessmentSettings(
-        config.budgets,
+        budgets,
+        share=config.share,
+        confidence=config.confidence,
         shifts=config.shifts,
         methods=config.evaluation.chosen_methods,
         evaluation=config.evaluation,
@@ -113,9 +107,10 @@ def train(config: AttackConfig, problem: Problem, runner: FitRunner) -> Trained:
         flow, seconds = fitting(problem, budget, config.flow, runner, seed=config.seed, name=stage)
         return TrainedFlow(stage, flow, seconds)
 
-    has_flows = problem.target.differentiable and "any" in sets_for(problem, settings_of(config))
+    settings = settings_of(config, problem)
+    has_flows = problem.target.differentiable and "any" in sets_for(problem, settings)
     names = [name for name in FLOWS if name in config.flows and has_flows]
-    return {budget: {name: fit(name, budget) for name in names} for budget in config.budgets}
+    return {budget: {name: fit(name, budget) for name in names} for budget in settings.budgets}
 
 
 def conclude(
@@ -124,7 +119,7 @@ def conclude(
     """Assess the model, save the flows and the result, and return the key figures."""
     _save_flows(config, problem, trained, run)
     settings = replace(
-        settings_of(config),
+        settings_of(config, problem),
         flows={
             budget: {name: each.flow for name, each in own.items()}
             for budget, own in trained.items()

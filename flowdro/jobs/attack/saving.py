@@ -35,8 +35,7 @@ def save_assessment(
         "groups": result.groups,
         "tables/rules": result.rules,
     }
-    for worst in result.worst_shifts.values():
-        tables |= {f"tables/{name}": each for name, each in worst.tables.items()}
+    tables |= {f"tables/{name}": each for name, each in result.tables.items()}
     for name, each in tables.items():
         if each is not None:
             _write_table(run.path / f"{name}.csv", each)
@@ -82,9 +81,10 @@ def _influence(result: Assessment) -> pd.DataFrame:
     """Each test sample's part in each figure's sampling error, by which runs compare in pairs."""
     answers = result.clean_result.answers
     parts = {"clean": result.metric.influence(answers, result.problem.weights)}
-    parts |= {name: worst.influence for name, worst in result.worst_shifts.items()}
-    own = {name: part.float().numpy() for name, part in parts.items() if len(part) == len(answers)}
-    return pd.DataFrame(own)
+    for name, worst in result.worst_shifts.items():
+        if worst.problem is None:
+            parts[name] = worst.influence
+    return pd.DataFrame({name: part.float().numpy() for name, part in parts.items()})
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:

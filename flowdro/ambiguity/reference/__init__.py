@@ -1,0 +1,1 @@
+"""`reference`: the real figure on a second sample, and why it differs."""

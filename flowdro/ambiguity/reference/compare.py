@@ -1,0 +1,32 @@
+"""How the features of a reference sample differ from the data's. This needs no labels."""
+
+from torch import Tensor
+
+from flowdro.ambiguity.population import features_of
+from flowdro.ambiguity.reference.columns import moved_columns, unit_notes
+from flowdro.ambiguity.reference.distance import Distance, coordinates, estimate_distance
+from flowdro.base.text import figure
+from flowdro.datamodules.formats.tables.rows import TableRows
+from flowdro.problem.problem import Problem
+from flowdro.problem.real_data import RealSample, ReferenceData
+
+
+def compared(sample: RealSample, data: TableRows | Tensor, problem: Problem) -> ReferenceData:
+    """The sample, set beside the problem's training `data`."""
+    domain = problem.target.domain
+    distance = estimate_distance(coordinates(data, domain), coordinates(sample.x, domain))
+    before, after = (features_of(each, problem.schema) for each in (data, sample.x))
+    notes = [*unit_notes(before, after, sample.name), _distance_note(sample.name, distance)]
+    return ReferenceData(sample, distance.radius, moved_columns(before, after), notes)
+
+
+def _distance_note(name: str, distance: Distance) -> str:
+    if distance.distance:
+        return (
+            f"The distance from the data to {name} is {distance.radius:g}. That errs "
+            "low: it covers only what may move, and only what exceeds chance."
+        )
+    return (
+        f"The distance from the data to {name} is 0, as no shift exceeds chance. One of "
+        f"up to {figure(distance.noise)} could be missed."
+    )

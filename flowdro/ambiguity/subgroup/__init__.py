@@ -1,0 +1,1 @@
+"""`subgroup`: the worst part of the population that the features pick out."""

@@ -1,6 +1,7 @@
 """Linear functions on a ball within a box. Any multiplier gives a bound, so none need be exact."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -24,36 +25,67 @@ def least_value(slopes: Tensor, low: Tensor, high: Tensor, radii: Tensor) -> Ten
     return (slopes * step).sum(dim=-1) + slack
 
 
+class Options(NamedTuple):
+    """Along a last axis, the squared distance of each option and what it adds to the function."""
+
+    costs: Tensor
+    changes: Tensor
+
+
 class Crossing(NamedTuple):
-    """A lower bound on a `distance`, and the δ just `before` and `after` the function's zero."""
+    """A lower bound on a `distance`, and the δ just `before` and `after` the function's zero.
+
+    Attributes:
+        reached: The distance of `after`.
+    """
 
     distance: Tensor
     before: Tensor
     after: Tensor
+    reached: Tensor
 
 
 def nearest_crossing(
-    values: Tensor, slopes: Tensor, low: Tensor, high: Tensor, steps: Tensor | None = None
+    values: Tensor,
+    slopes: Tensor,
+    low: Tensor,
+    high: Tensor,
+    steps: Tensor | None = None,
+    options: Mapping[int, Options] | None = None,
 ) -> Crossing:
     """The least ‖δ‖ in the box for which values + ⟨slopes, δ⟩ ≤ 0, from below, by its dual.
 
     Args:
         steps: For each coordinate, the unit of which δ and the box are whole multiples, or 0.
+        options: Those of the coordinates whose δ is the index of one option within the box.
     """
+    allowed = {}
+    for at, (costs, changes) in (options or {}).items():
+        index = torch.arange(costs.shape[-1])
+        is_inside = (low[..., at, None] <= index) & (index <= high[..., at, None])
+        allowed[at] = Options(costs.where(is_inside, math.inf), changes)
 
-    def minimiser(weight: Tensor) -> tuple[Tensor, Tensor]:
+    def minimiser(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The δ that minimises cost + 2 · weight · value, with its cost and value."""
         delta = (-weight[..., None] * slopes).clamp(low, high)
         if steps is not None:
             delta = torch.where(steps > 0, (delta / steps).round() * steps, delta)
-        return delta, values + (slopes * delta).sum(dim=-1)
+        delta[..., [*allowed]] = 0
+        cost, value = torch.linalg.vecdot(delta, delta), values + torch.linalg.vecdot(slopes, delta)
+        for at, (costs, changes) in allowed.items():
+            chosen = (costs + 2 * weight[..., None] * changes).argmin(dim=-1, keepdim=True)
+            cost = cost + costs.gather(-1, chosen)[..., 0]
+            value = value + changes.gather(-1, chosen)[..., 0]
+            delta[..., at] = chosen[..., 0]
+        return delta, cost, value
 
     below, above = torch.full_like(values, -70), torch.full_like(values, 70)
     for _ in range(40):
         middle = (below + above) / 2
-        crossed = minimiser(middle.exp())[1] <= 0
+        crossed = minimiser(middle.exp())[2] <= 0
         below, above = below.where(crossed, middle), middle.where(crossed, above)
-    (before, left), (after, final) = minimiser(below.exp()), minimiser(above.exp())
+    (before, cost, left), (after, spent, final) = minimiser(below.exp()), minimiser(above.exp())
     # Before the crossing both terms of the dual are positive, so nothing cancels.
-    bound = before.square().sum(dim=-1) + 2 * below.exp() * left
-    distance = (bound * (1 - 1e-9)).clamp(min=0).sqrt()
-    return Crossing(distance.where(final <= 0, math.inf), before, after)
+    bound = ((cost + 2 * below.exp() * left) * (1 - 1e-9)).clamp(min=0)
+    distance, reached = (each.sqrt().where(final <= 0, math.inf) for each in (bound, spent))
+    return Crossing(distance, before, after, reached)

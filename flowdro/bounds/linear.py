@@ -1,5 +1,6 @@
 """The exact certificate of a linear classifier, in torch or scikit-learn."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ from torch import Tensor
 
 from flowdro.base.errors import UnreadableError
 from flowdro.bounds.base import Certificate
-from flowdro.bounds.half_spaces import nearest_crossing
+from flowdro.bounds.half_spaces import Options
 from flowdro.bounds.layers import LayerStack, class_differences
-from flowdro.bounds.whole_crossing import BRANCHES, nearest_whole_crossing
+from flowdro.bounds.whole_crossing import BRANCHES, Functions, nearest_whole_crossing
 from flowdro.models.copying import copied
 from flowdro.models.inputs import TableInputs
 from flowdro.problem.estimator import Estimator
@@ -48,12 +49,9 @@ class LinearCertificate(Certificate):
         super().__init__(target, effort)
         self.domain = domain = copied(target.domain).cpu()
         self.model = _Weights(target) if isinstance(target, Estimator) else _Layer(target)
-        # All codes of a category cost the same, so only the most harmful one counts. That makes it
-        # a whole coordinate with one step.
         self.steps = torch.zeros(domain.scale.numel(), dtype=torch.float64)
         if domain.has_rules:
-            whole = domain.integer / domain.scale.double()
-            self.steps = whole.where(domain.switch_cost == 0, domain.switch_cost.double().sqrt())
+            self.steps = domain.integer / domain.scale.double()
         classes, size = self.model.slopes.shape
         boxes = classes + 2 * BRANCHES if domain.has_rules else classes
         self.batch_size = max(_NUMBERS // (size * boxes), 1)
@@ -61,22 +59,27 @@ class LinearCertificate(Certificate):
     def attempt(self, x: Tensor, y: Tensor, caps: Tensor, seconds: float) -> dict[str, Tensor]:
         margins = self.model.margins(x, y)
         low, high = self._box(x, margins.present)
-        slopes, codes = margins.rows @ self.model.slopes, {}
-        for at, logits in margins.switches.items():
-            changes, codes[at] = (margins.rows @ logits.mT).min(dim=2)
-            slopes[..., at], high[:, at] = changes / self.steps[at], self.steps[at]
-        nearest = nearest_whole_crossing(margins.least, slopes, low, high, self.steps)
+        steps, options = self.steps.clone(), {}
+        for at, choice in margins.choices.items():
+            options[at] = Options(choice.costs, margins.rows @ choice.logits.mT)
+            low[:, at], high[:, at], steps[at] = 0, choice.costs.shape[1] - 1, 1
+        lines = Functions(margins.least, margins.rows @ self.model.slopes, steps, options)
+        nearest = nearest_whole_crossing(lines, low, high)
 
-        best = torch.arange(len(x)), nearest.function
-        delta = nearest_crossing(
-            margins.most[best], slopes[best], nearest.low, nearest.high, self.steps
-        ).after
+        best = torch.arange(len(x)), nearest.function, nearest.low, nearest.high
+        crossing = lines._replace(values=margins.most).crossing(*best)
         # A move is rounded towards the sample, so it aims beyond its last whole step.
-        point = self.domain.move(x, (delta + delta.sign() * self.steps / 4).float().view_as(x))
-        for at, own in codes.items():
-            point[:, at] = own[best].float().where(delta[:, at] > 0, x[:, at])
-        work = torch.tensor(_SLOPE_WORK * slopes.shape[2] * nearest.boxes)
-        return {"radius": nearest.distance * (1 - 1e-6), "point": point, "work": work}
+        delta = crossing.after + crossing.after.sign() * steps / 4
+        point = self.domain.move(x, delta.float().view_as(x))
+        for at, choice in margins.choices.items():
+            change = choice.changes.gather(1, crossing.after[:, [at]].long())[:, 0]
+            point[:, at] = x[:, at] + change.where(crossing.reached.isfinite(), 0)
+        size = len(steps) + sum(each.costs.shape[1] for each in options.values())
+        return {
+            "radius": nearest.distance.clamp(max=self.model.horizon) * (1 - 1e-6),
+            "point": point,
+            "work": torch.tensor(_SLOPE_WORK * size * nearest.boxes),
+        }
 
     def _box(self, x: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The least and greatest δ, in whole steps where there are any."""
@@ -87,6 +90,14 @@ class LinearCertificate(Certificate):
         return ends[0], ends[1]
 
 
+class _Choice(NamedTuple):
+    """By sample and option: its squared distance, and how the sample and the logits change."""
+
+    costs: Tensor
+    changes: Tensor
+    logits: Tensor
+
+
 class _Margins(NamedTuple):
     """The true class's lead over each rival, beyond what the model's rule asks, for some samples.
 
@@ -94,19 +105,21 @@ class _Margins(NamedTuple):
         least: While this stays above 0, the rival is not predicted, however the model rounds.
         most: Once this is at most 0, the true class is not predicted.
         rows: Each lead as a combination of the logits, (n, rivals, classes).
-        switches: By coordinate, the logits' change for each code to which it may change.
+        choices: By coordinate, the options of each column that is no number to the model.
         present: Which coordinates are no missing numbers.
     """
 
     least: Tensor
     most: Tensor
     rows: Tensor
-    switches: dict[int, Tensor]
+    choices: dict[int, _Choice]
     present: Tensor
 
 
 class _Layer:
     """A torch model that is one matrix. `slopes` is its logits' change for a move of 1."""
+
+    horizon = math.inf
 
     def __init__(self, target: TargetModel) -> None:
         self.stack = stack = LayerStack(target)
@@ -126,12 +139,14 @@ class _Layer:
 
     def margins(self, x: Tensor, y: Tensor) -> _Margins:
         leads, rows, slack = self.stack.margins(x, y)
-        switches = {
-            at: logits[: int(self.stack.domain.categories[at])] - logits[x[:, [at]].long()]
-            for at, logits in self.codes.items()
-        }
+        domain, choices = self.stack.domain, {}
+        for at, logits in self.codes.items():
+            codes, own = torch.arange(len(logits)), x[:, [at]].long()
+            costs = torch.where(codes < domain.categories[at], domain.switch_cost[at], math.inf)
+            costs = costs.double().where(codes != own, 0)
+            choices[at] = _Choice(costs, codes - own, logits - logits[own])
         present = torch.ones_like(x, dtype=torch.bool).flatten(1)
-        return _Margins(leads - slack, leads + 6 * slack, rows, switches, present)
+        return _Margins(leads - slack, leads + 6 * slack, rows, choices, present)
 
 
 class _Weights:
@@ -144,6 +159,7 @@ class _Weights:
         if not structure.is_linear:
             raise UnreadableError
         self.weights, self.bias = structure.weights
+        self.horizon = structure.trace.horizon
         self.slopes = torch.from_numpy(structure.slopes.T @ self.weights).T * self.domain.scale
 
     def margins(self, x: Tensor, y: Tensor) -> _Margins:
@@ -152,19 +168,20 @@ class _Weights:
         rows = class_differences(own, logits.shape[1])
         leads = (rows @ logits[..., None])[..., 0]
 
-        in_steps = torch.from_numpy(structure.rounding(features) @ np.abs(self.weights))
+        in_steps = torch.from_numpy(structure.trace.rounding(features) @ np.abs(self.weights))
         in_sample = SAMPLE_ROUNDING * (x / self.domain.scale).abs().double() @ self.slopes.abs().T
         slack = (rows.abs() @ (in_steps + in_sample)[..., None])[..., 0]
         slack += 2e-5 * logits.abs().amax(dim=1, keepdim=True).clamp(min=1)
         rivals = rows.argmin(dim=2)
         possible, certain = (torch.from_numpy(each)[own[:, None], rivals] for each in self.leads)
 
-        switches = {}
-        for at, (decided, states) in structure.categories.items():
-            weights, count = self.weights[decided], int(self.domain.categories[at])
-            changes = states[:count] @ weights - (features[:, decided] @ weights)[:, None]
-            switches[at] = torch.from_numpy(changes)
-        present = torch.from_numpy(structure.present(x))
+        present, choices = torch.from_numpy(structure.present(x)), {}
+        for at, choice in structure.choices.items():
+            weights = self.weights[choice.features]
+            added = choice.states @ weights - (features[:, choice.features] @ weights)[:, None]
+            # The first option is to stay, which a missing number must.
+            moves = (*choice.moves(x, features), added)
+            choices[at] = _Choice(*(torch.from_numpy(np.insert(m, 0, 0, axis=1)) for m in moves))
         return _Margins(
-            leads + possible - slack, leads + certain + 6 * slack, rows, switches, present
+            leads + possible - slack, leads + certain + 6 * slack, rows, choices, present
         )

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from flowdro.problem.domain import Limits
-from flowdro.problem.structure import SAMPLE_ROUNDING, ModelStructure, same_states
+from flowdro.problem.structure import SAMPLE_ROUNDING, ModelStructure
 
 
 class Moves(NamedTuple):
@@ -22,7 +22,7 @@ class Moves(NamedTuple):
 
 
 class Cells:
-    """The cells of all columns in one row: a number's from low to high, and a category's states.
+    """The cells of all columns in one row: a number's from low to high, and a choice's states.
 
     Attributes:
         coordinates: Those of the columns.
@@ -47,7 +47,8 @@ class Cells:
             examples[at] = np.array([feature]), inside[:, None]
             measured = structure.whole_edges(at) if self.domain.integer[at] else edges
             self._edges[at] = np.r_[-np.inf, measured, np.inf]
-        examples |= structure.categories
+        for at, choice in structure.choices.items():
+            examples[at] = choice.features, choice.states
 
         self.coordinates, counts = [*examples], [len(values) for _, values in examples.values()]
         self.starts, self.column = np.cumsum([0, *counts]), np.arange(len(counts)).repeat(counts)
@@ -75,7 +76,7 @@ class Cells:
             if at in self._edges:
                 cost, change = self._numeric(at, x, features, limits)
             else:
-                cost, change = self._categorical(at, x, features)
+                cost, change = self.structure.choices[at].moves(x, features)
             costs[:, self.of(column)] = np.where(present[:, [at]], cost, np.inf)
             changes[:, self.of(column)] = change
         return Moves(costs, changes)
@@ -100,7 +101,7 @@ class Cells:
         near = np.where(sign > 0, edges[:-1] - here, here - edges[1:]) / slope
         far = np.where(sign > 0, edges[1:] - here, here - edges[:-1]) / slope
 
-        rounding = structure.rounding(np.abs(here) + near * slope, feature) / slope
+        rounding = structure.trace.rounding(np.abs(here) + near * slope, feature) / slope
         rounding += SAMPLE_ROUNDING * size
         least = (near - rounding).clip(min=0)
         if domain.integer[at]:
@@ -117,12 +118,3 @@ class Cells:
         costs = np.where(is_allowed, (least / scale) ** 2, np.inf)
         changes = np.where(is_allowed & (sign != 0), sign * np.minimum(step, widened), 0)
         return np.where(sign == 0, 0, costs), changes
-
-    def _categorical(
-        self, at: int, x: Tensor, features: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        own, states = self.structure.categories[at]
-        is_own, codes = same_states(features[:, own], states), np.arange(len(states))
-        is_code = codes < self.domain.categories[at].item()
-        costs = np.where(is_code, self.domain.switch_cost[at].item(), np.inf)
-        return np.where(is_own, 0, costs), np.where(is_own, 0, codes - x[:, [at]].numpy())

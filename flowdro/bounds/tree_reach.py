@@ -134,13 +134,13 @@ class Walker:
         """At least what it costs to go left, or right, at each cell; and to each column's gap."""
         cells = self.cells
         sides, gaps = np.full((len(costs) + 1, 2), np.inf), np.full(self.columns + 1, np.inf)
-        for column, at in enumerate(cells.coordinates):
+        for column in range(self.columns):
             own = cells.of(column)
             if cells.is_number[own.start]:
                 sides[own, 0] = np.minimum.accumulate(costs[own])
                 sides[own, 1] = np.minimum.accumulate(costs[own][::-1])[::-1]
             else:
-                sides[own] = cells.domain.switch_cost[at].item()
+                sides[own] = costs[own].min(initial=np.inf, where=costs[own] > 0)
         for column, zero in cells.zeros.items():
             gaps[column] = costs[zero]
         return sides, gaps

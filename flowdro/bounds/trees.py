@@ -114,7 +114,7 @@ class TreeCertificate(Certificate):
                 if proof.cells is not None:
                     points[at] = self.cells.placed(x[at], batch.moves.changes[at], proof.cells)
         found = {
-            "radius": radii,
+            "radius": radii.clamp(max=self.structure.trace.horizon),
             "work": torch.tensor(work),
             "is_cut_short": torch.tensor(is_cut_short),
         }

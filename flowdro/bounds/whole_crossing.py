@@ -6,10 +6,34 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowdro.bounds.half_spaces import nearest_crossing
+from flowdro.bounds.half_spaces import Crossing, Options, nearest_crossing
 
 # How many boxes of a sample may be split, and the share of the distance that may stay unproved.
 BRANCHES, _TOLERANCE = 24, 1e-3
+
+
+class Functions(NamedTuple):
+    """For each of n samples, k functions values + ⟨slopes, δ⟩ + the changes of some options.
+
+    Attributes:
+        values: Shape (n, k), with `slopes` of shape (n, k, d).
+        steps: For each coordinate, the unit of which δ is a whole multiple, or 0.
+        options: By coordinate, their costs of shape (n, options) and changes (n, k, options).
+    """
+
+    values: Tensor
+    slopes: Tensor
+    steps: Tensor
+    options: dict[int, Options]
+
+    def crossing(self, samples: Tensor, functions: Tensor, low: Tensor, high: Tensor) -> Crossing:
+        """`nearest_crossing` for one function of each of these samples."""
+        chosen, steps = (samples, functions), self.steps if self.steps.any() else None
+        options = {
+            at: Options(costs[samples], changes[chosen])
+            for at, (costs, changes) in self.options.items()
+        }
+        return nearest_crossing(self.values[chosen], self.slopes[chosen], low, high, steps, options)
 
 
 class Nearest(NamedTuple):
@@ -17,7 +41,7 @@ class Nearest(NamedTuple):
 
     Attributes:
         function: The index of the function that this δ takes to zero.
-        low: The lower corner of a box whose `nearest_crossing` is that δ.
+        low: The lower corner of a box whose `crossing` is that δ.
         boxes: How many have been solved, for all the samples.
     """
 
@@ -28,31 +52,28 @@ class Nearest(NamedTuple):
     boxes: int
 
 
-def nearest_whole_crossing(
-    values: Tensor, slopes: Tensor, low: Tensor, high: Tensor, steps: Tensor
-) -> Nearest:
-    """The least ‖δ‖ in the box for which any of a sample's values + ⟨slopes, δ⟩ is at most 0.
+def nearest_whole_crossing(lines: Functions, low: Tensor, high: Tensor) -> Nearest:
+    """The least ‖δ‖ in the box for which any of a sample's functions is at most 0.
 
     The dual bound may take part of a step. So the box with the least bound is split, again and
     again, at the step that takes its function across zero.
 
     Args:
-        values: Shape (n, functions), with `slopes` of shape (n, functions, d).
         low: The lower corner, of shape (n, d). It and `high` are whole multiples of the steps.
-        steps: For each coordinate, the unit of which δ is a whole multiple, or 0.
 
     References:
         Land and Doig (1960), An Automatic Method of Solving Discrete Programming Problems.
 
     Example:
         >>> values, slopes = torch.tensor([[0.5]]).double(), torch.tensor([[[-1, -0.1]]]).double()
+        >>> lines = Functions(values, slopes, steps=torch.tensor([1.0, 0]).double(), options={})
         >>> room = torch.full((1, 2), 9.0).double()
-        >>> found = nearest_whole_crossing(values, slopes, -room, room, torch.tensor([1, 0]))
+        >>> found = nearest_whole_crossing(lines, -room, room)
         >>> round(found.distance.item(), 3)
         1.0
     """
-    count, functions = values.shape
-    boxes = _Boxes(values, slopes, steps, functions + 2 * BRANCHES * bool(steps.any()))
+    count, functions = lines.values.shape
+    boxes = _Boxes(lines, functions + 2 * BRANCHES if lines.steps.any() else functions)
     samples, own = torch.cartesian_prod(torch.arange(count), torch.arange(functions)).T
     boxes.solve(samples, own, own, low[samples], high[samples])
 
@@ -79,8 +100,9 @@ class _Boxes:
         cuts: That coordinate's value below the step.
     """
 
-    def __init__(self, values: Tensor, slopes: Tensor, steps: Tensor, places: int) -> None:
-        self.values, self.slopes, self.steps, self.solved = values, slopes, steps, 0
+    def __init__(self, lines: Functions, places: int) -> None:
+        self.lines, self.solved = lines, 0
+        values, steps = lines.values, lines.steps
         self.bounds, self.reached, self.cuts = values.new_full((3, len(values), places), math.inf)
         self.functions, self.jumps = torch.zeros(2, len(values), places, dtype=torch.int64)
         self.lows, self.highs = values.new_zeros(2, len(values), places, len(steps))
@@ -89,15 +111,14 @@ class _Boxes:
         self, samples: Tensor, places: Tensor, functions: Tensor, low: Tensor, high: Tensor
     ) -> None:
         """Put boxes at these places of these samples."""
-        slopes, steps, at = self.slopes[samples, functions], self.steps, (samples, places)
-        distance, before, after = nearest_crossing(
-            self.values[samples, functions], slopes, low, high, steps if steps.any() else None
-        )
+        steps, at = self.lines.steps, (samples, places)
+        distance, before, after, reached = self.lines.crossing(samples, functions, low, high)
         self.solved += len(samples)
         jumped = (steps > 0) & ((after - before).abs() > steps / 2)
-        size, jumps = ((after - before) * slopes).abs().where(jumped, 0).max(dim=1)
-        self.bounds[at], self.jumps[at] = distance, jumps.where(size > 0, -1)
-        self.reached[at] = after.norm(dim=1).where(distance.isfinite(), math.inf)
+        sizes = ((after - before) * self.lines.slopes[samples, functions]).abs()
+        size, jumps = sizes.where(jumped, -1).max(dim=1)
+        self.bounds[at], self.reached[at] = distance, reached
+        self.jumps[at] = jumps.where(size >= 0, -1)
         self.cuts[at] = before.minimum(after).gather(1, jumps[:, None])[:, 0]
         self.functions[at], self.lows[at], self.highs[at] = functions, low, high
 
@@ -111,6 +132,6 @@ class _Boxes:
             samples.repeat(2),
             torch.tensor([spare, spare + 1]).repeat_interleave(len(samples)),
             functions.repeat(2),
-            torch.cat([low, low.scatter(1, jumps, cuts + self.steps[jumps])]),
+            torch.cat([low, low.scatter(1, jumps, cuts + self.lines.steps[jumps])]),
             torch.cat([high.scatter(1, jumps, cuts), high]),
         )

@@ -133,6 +133,12 @@ def projected(model):
     return make_pipeline(make_column_transformer((numbers, [0, 1]), (words, "kind")), model)
 
 
+def whole_as(step, model):
+    """The whole number meets a step that is not affine."""
+    steps = (step, ["count"]), (OneHotEncoder(), ["kind"]), (SimpleImputer(), ["size"])
+    return make_pipeline(make_column_transformer(*steps), model)
+
+
 def with_own_categories(kind, **options):
     if "categorical_features" not in inspect.signature(kind).parameters:
         pytest.skip("trees split categories from scikit-learn 1.10 on")
@@ -157,6 +163,13 @@ ANY_CLASSES = {
         ensemble.GradientBoostingClassifier(n_estimators=6, learning_rate=0.5, random_state=0)
     ),
     "histogram": lambda: with_own_categories(ensemble.HistGradientBoostingClassifier, max_iter=6),
+    "logistic, listed": lambda: whole_as(
+        OneHotEncoder(handle_unknown="ignore"), linear_model.LogisticRegression()
+    ),
+    "xgboost, listed": lambda: whole_as(preprocessing.FunctionTransformer(np.cos), xgb()),
+    "histogram, listed": lambda: ensemble.HistGradientBoostingClassifier(
+        categorical_features=["count", "kind"], max_iter=6
+    ),
     "search": lambda: model_selection.GridSearchCV(lgbm(), {"max_depth": [2, 3]}, cv=2),
 }
 
@@ -345,16 +358,14 @@ UNKNOWN = {
     "PolynomialFeatures is not among.*; and its SVC is not among": lambda: numbers(
         preprocessing.PolynomialFeatures(), svm.SVC()
     ),
-    "OrdinalEncoder takes a number .*'count'.*; and its MinMaxScaler clips 'size'": lambda: (
+    "OrdinalEncoder takes a number .*'size'.*; and its MinMaxScaler clips 'size'": lambda: (
         make_pipeline(
-            make_column_transformer((OrdinalEncoder(), [0]), (MinMaxScaler(clip=True), [1])), lgbm()
+            make_column_transformer((OrdinalEncoder(), [1]), (MinMaxScaler(clip=True), [1])), lgbm()
         )
     ),
+    "refuses a value that the rules allow": lambda: whole_as(OneHotEncoder(), lgbm()),
     "SimpleImputer takes 0 in": lambda: numbers(SimpleImputer(missing_values=0), lgbm()),
     "PCA mixes the columns": lambda: numbers(PCA(), lgbm()),
-    "trees take a number .*'count'": lambda: numbers(
-        ensemble.HistGradientBoostingClassifier(categorical_features=[0], max_iter=3)
-    ),
     "Subclass is not among": lambda: numbers(Subclass()),
     "predict of its LogisticRegression has been replaced": lambda: numbers(overridden()),
     "averages 2 models": lambda: CalibratedClassifierCV(logistic(), cv=2),
@@ -372,6 +383,25 @@ def test_what_is_not_known_is_refused_with_all_its_reasons(reason):
     model = UNKNOWN[reason]().fit(frame, labels)
     with pytest.raises(UnreadableError, match=reason):
         attempted(model, (frame[:12], labels[:12]), FREE)
+
+
+def test_a_real_number_that_trees_take_for_a_category_is_refused():
+    frame, labels = table()
+    rows = frame[["count", "size"]].to_numpy()
+    model = lgbm().fit(rows, labels, categorical_feature=[0])
+    with pytest.raises(UnreadableError, match="trees take a number that may move for a category"):
+        attempted(model, (rows[1:7], labels[1:7]), None)
+
+
+def test_a_whole_number_without_bounds_is_listed_only_so_far():
+    """The class changes 40 below the rows, beyond the end of the list."""
+    frame = pd.DataFrame({"n": range(-50, 10)})
+    step = make_column_transformer((preprocessing.FunctionTransformer(np.cbrt), ["n"]))
+    model = make_pipeline(step, linear_model.LogisticRegression(C=1e4)).fit(frame, frame.n > -40)
+    rules = {"n": {"integer": True, "low": -1000, "scale": 1}}
+    assert model.predict(frame[:1]) != model.predict(frame[-1:])
+    radii = attempted(model, (frame[-5:], model.predict(frame[-5:])), rules)[0]["radius"]
+    assert radii.tolist() == pytest.approx([8] * 5, abs=1e-4)
 
 
 def test_a_later_release_of_a_library_is_refused(monkeypatch):

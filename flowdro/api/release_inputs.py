@@ -1,10 +1,12 @@
 """New records as the inputs of a released model, by its preprocessing.json.
 
-They are read as the private rows were. But they are the caller's own, so a fault is named.
+They are read as the private rows were. But they are the caller's own, so where that would pass
+over a cell, the general reader finds out how the file is written, or names the fault.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from flowdro.datamodules.core.options import LoaderConfig
 from flowdro.datamodules.registry import FORMATS
 from flowdro.privacy.inputs.arrays import arranged
 from flowdro.privacy.inputs.misfits import UNREADABLE, misfit_notes, misfits
-from flowdro.privacy.inputs.preprocessing import encode, stored_feature
+from flowdro.privacy.inputs.preprocessing import Feature, Scaled, encode, stored_feature
 from flowdro.privacy.inputs.tables import TextTable, frame_table, open_table
 
 
@@ -41,7 +43,7 @@ class ReleaseInputs:
         path = Path(data).expanduser() if isinstance(data, str | Path) else None
         found = path and FORMATS.of(path)
         if kind == "table" and path and FORMATS.contents[str(found)].is_table:
-            yield self._rows(open_table(path, self._columns, self._loader()))
+            yield self._rows(self._file(path))
         elif kind == "table" and path is None:
             yield self._rows(frame_table(self._frame(data)))
         elif kind == "image" and path and path.is_dir():
@@ -76,23 +78,43 @@ class ReleaseInputs:
             raise InputError(f"give a DataFrame with the columns {self._columns}, in their units.")
         return pd.DataFrame(np.asarray(data), columns=self._columns)
 
+    @property
+    def _features(self) -> list[Feature]:
+        return [stored_feature(column) for column in self.preprocessing["columns"]]
+
+    def _file(self, path: Path) -> TextTable:
+        loader = self._loader()
+        with suppress(InputError):
+            table = open_table(path, self._columns, loader)
+            if not table.broken and self._unreadable(table) is None:
+                return table
+
+        from flowdro.datamodules.formats.tables import table as general
+
+        found = general.open_table(path, self._columns, loader.separator, loader.encoding)
+        numeric = [feature.name for feature in self._features if isinstance(feature, Scaled)]
+        decimal = loader.decimal or found.decimal(numeric)
+        columns = {name: found.columns[found.index(name)] for name in self._columns}
+        columns |= {name: found.numbers(found.index(name), decimal) for name in numeric}
+        self.notes += found.notes
+        table = frame_table(pd.DataFrame(columns))
+        return replace(table, source=str(path), lines=found.frame.index.tolist())
+
+    def _unreadable(self, table: TextTable) -> str | None:
+        """The place of a cell that is no number, or that was in another encoding."""
+        for feature in self._features:
+            cells = table.column(feature.name)
+            undecoded = [row for row, cell in enumerate(cells) if "\ufffd" in cell]
+            for row in [*undecoded, *misfits(table, feature).get(UNREADABLE, ())]:
+                return f"{cells[row]!r} (line {table.lines[row]}, column {feature.name!r})"
+        return None
+
     def _rows(self, table: TextTable) -> np.ndarray:
         if not len(table):
             raise InputError(f"{table.source} has no rows. Give some.")
-        for row in table.broken[:1]:
-            raise InputError(
-                f"{table.source}, line {table.lines[row]} does not have a cell for each column. "
-                "Check its quotes and delimiters, or remove it."
-            )
-        features = [stored_feature(column) for column in self.preprocessing["columns"]]
-        for feature in features:
-            cells = table.column(feature.name)
-            undecoded = [row for row, cell in enumerate(cells) if "\ufffd" in cell]
-            for row in [*undecoded, *misfits(table, feature).get(UNREADABLE, ())][:1]:
-                raise InputError(
-                    f"{table.source}, line {table.lines[row]}, column {feature.name!r}: cannot "
-                    f"read {cells[row]!r}. Correct or empty it, or give --encoding or --decimal."
-                )
+        fault, features = self._unreadable(table), self._features
+        if fault is not None:
+            raise InputError(f"cannot read {fault} in {table.source}. Correct or empty that cell.")
         self.notes += misfit_notes(table, features)
         self.names["line"] = list(table.lines)
         return encode(features, table.values(features))

@@ -44,15 +44,19 @@ def test_a_release_of_the_first_format_takes_raw_rows_in_any_order(cli, real_dat
     assert "1 of 'age' clamped" in said
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_cell_that_cannot_be_read_is_named_and_a_linear_model_needs_no_torch(refused, real_data):
     folder = real_data.parent / "release-2/stored/releases/one-run"
-    Path("new.csv").write_text('age,dose,smoker\n30,"2,5",no\n')
+    Path("new.csv").write_text("age,dose,smoker\n30,much,no\n")
     command = ["predict", str(folder), "--data", "new.csv", "--out", "p.csv"]
     assert "line 2, column 'dose'" in refused(*command)
-    code = f"import sys, flowdro.cli; flowdro.cli.main({[*command, '--decimal', ',']!r}); "
+    Path("new.csv").write_text("age,dose,smoker\n30,2.5,no\n")
+    code = f"import sys, flowdro.cli; flowdro.cli.main({command!r}); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
     expected = flowdro.load_release(folder).predict_proba([[30, 2.5, "no"]])
     assert pd.read_csv("p.csv").filter(like="probability").to_numpy() == pytest.approx(expected)
+    Path("saved.csv").write_bytes('age,dose,smoker,é\n30,"2,5",no,é\nTotal,,,\n'.encode("cp1252"))
+    assert flowdro.load_release(folder).predict_proba("saved.csv") == pytest.approx(expected)
 
 
 CLASSES = ["--loader.classes", json.dumps([*"abcdefghi", "=j+1"])]

@@ -56,8 +56,8 @@ def is_gap(cell: str) -> bool:
 def class_key(cell: str) -> str:
     """What all spellings of a class share, so that ` Yes` is `yes` and `1.0` is `1`."""
     key = name_key(cell)
-    whole = re.fullmatch(r"\+?(-?)0*(\d+)(\.0*)?", key, re.ASCII)
-    return whole[1] + whole[2] if whole else key
+    whole = re.fullmatch(r"\+?(-?)(\d+)(\.0*)?", key, re.ASCII)
+    return whole[1] + (whole[2].lstrip("0") or "0") if whole else key
 
 
 def category_key(cell: str) -> str:

@@ -23,7 +23,7 @@ class GaussianNoise(AdditiveNoise):
     description = "Independent Gaussian noise on every coordinate."
 
     def forward(self, x: Tensor, y: Tensor, randomness: Randomness = SEEDED) -> Tensor:
-        return self.domain.move(x, self.scale * randomness.normal(x.shape, x.device))
+        return self.added(x, randomness.normal(x.shape, x.device), randomness)
 
     @staticmethod
     def epsilon_for(scale: float, spans: Tensor, delta: float) -> float:

@@ -22,7 +22,7 @@ class LaplaceNoise(AdditiveNoise):
     description = "Independent Laplace noise on every coordinate."
 
     def forward(self, x: Tensor, y: Tensor, randomness: Randomness = SEEDED) -> Tensor:
-        return self.domain.move(x, self.scale * randomness.laplace(x.shape, x.device))
+        return self.added(x, randomness.laplace(x.shape, x.device), randomness)
 
     @staticmethod
     def epsilon_for(scale: float, spans: Tensor, delta: float) -> float:

@@ -5,6 +5,7 @@ the mechanisms of the training or by the estimate, so the total ε is the greate
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from numpy.random import Generator
 from torch import nn
 
 from flowdro.base.errors import RunError
+from flowdro.base.files import short_hash
 from flowdro.datamodules.core.iteration import labels
 from flowdro.datamodules.core.samples import Samples
 from flowdro.privacy.dp.noise import noised
@@ -87,7 +89,7 @@ class Procedure:
 
     def run(self, samples: Samples, units: Units) -> Outcome:
         """Tune, train, correct the intercept, and estimate the error."""
-        plan, once = self.plan, self.store.once
+        plan, once = self.plan, self._once
         held = once("held-out", self._coins)["held"].numpy()
         train, test = Part(samples, units.only(~held)), Part(samples, units.only(held))
         shares = once("shares", partial(self._class_shares, train)).get("shares")
@@ -112,6 +114,13 @@ class Procedure:
             is_unbiased,
             noised(self._histogram(network, test, prior), plan.estimate.noise, self.rng),
         )
+
+    def _once(self, name: str, work: Callable[[], Tensors]) -> Tensors:
+        return self.store.once(self._stored(name), work)
+
+    def _stored(self, name: str) -> str:
+        """What another plan has stored is never used, as this one has not paid for it."""
+        return f"{name}-{short_hash(repr(self.plan))}"
 
     def _coins(self) -> Tensors:
         return {"held": torch.from_numpy(self.rng.random(self.plan.n) < self.plan.held_out)}
@@ -144,7 +153,7 @@ class Procedure:
     def _train(
         self, name: str, purpose: str, network: nn.Module, settings: Settings, train: Part
     ) -> None:
-        with self.store.training(name, network) as checkpoint:
+        with self.store.training(self._stored(name), network) as checkpoint:
             dpsgd.train(
                 [network],
                 train.samples,

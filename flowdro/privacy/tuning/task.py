@@ -70,7 +70,7 @@ class TrainingTask:
 
         def one(x: Tensor) -> Tensor:
             buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
-            output = torch.func.functional_call(network, buffers, x[None]).reshape(1, -1)
+            output = torch.func.functional_call(network, buffers, x[None].clone()).reshape(1, -1)
             return as_logits(output)[0, : self.classes] if self.classes else output[0, :1]
 
         def many(x: Tensor) -> Tensor:

@@ -100,3 +100,12 @@ def test_a_column_that_no_mechanism_perturbs_leaves_only_if_it_is_named(
     (file,) = patients[0].glob("run/mechanisms/gaussian-radius*")
     assert """--freeze '["ward"]'""" in refused("apply", file, *data, "--out=out.csv")
     assert cli("apply", file, *data, "--out=out.csv", "--freeze", "[Ward]").status == 0
+
+
+@pytest.mark.parametrize("mechanism", ["gaussian", "laplace"])
+def test_the_low_bits_of_added_noise_are_rounded_away(cli, two_radii, mechanism):
+    np.savez("new.npz", x=np.full((50, 1, 8, 8), 0.3, np.float32))
+    flags = ["--radius=1", "--mechanism", mechanism, "--data=new.npz", "--out=out.npz"]
+    assert cli("apply", two_radii[0], *flags).status == 0
+    x = np.load("out.npz")["x"]
+    assert (x.std() > 0.05, (x * 2**15 % 1).any()) == (True, False)

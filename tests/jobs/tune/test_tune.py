@@ -99,7 +99,7 @@ def test_a_restart_keeps_the_held_out_rows_and_the_best_candidate_trains_on(
     monkeypatch.setattr(dpsgd, "train", stopping_at_the_second)
     command = [*tuning, "--candidates", 2, "--space.learning_rate", "[1e-9, 0.1]"]
     assert cli(*command, "--out", "model").status == 143
-    (kept,) = cache_dir().glob("tune/*/*/held-out.safetensors")
+    (kept,) = cache_dir().glob("tune/*/*/held-out-*")
     assert (kept.parents[1].stat().st_mode & 0o777, Path("model").exists()) == (0o700, False)
     privacy, _ = tuned(cli, *command)
     first, _, second, final = runs

@@ -130,7 +130,8 @@ class PerSampleClipper(Clipper):
         """`add_piece`, less the samples on which the model raises. A failure would reveal them."""
         before = self.total[i].clone()
         try:
-            self.add_piece(i, x, y, present)
+            # The model may write to its input, which a second try must find as it was.
+            self.add_piece(i, x.clone(), y, present)
         except MACHINE_FAULTS:
             raise
         except Exception:
@@ -165,7 +166,7 @@ class PerSampleClipper(Clipper):
         if self.vectorised:
             try:
                 each = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
-                return [g.reshape(len(x), -1) for g in each(weights, x, y).values()]
+                return [g.reshape(len(x), -1) for g in each(weights, x.clone(), y).values()]
             except RuntimeError:
                 # vmap cannot follow recurrent layers or branches on data. Real faults recur below.
                 self.vectorised = False

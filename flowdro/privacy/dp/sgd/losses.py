@@ -33,7 +33,9 @@ class ClippedLoss:
             return self.function(output[None], y[None]).sum()
 
         # Seeing one sample at a time, even a loss that mixes samples keeps the sensitivity bound.
-        gradients = torch.vmap(torch.func.grad(one))(output.flatten(0, 1), target.flatten(0, 1))
+        # Some losses raise on NaN, which would reveal the sample.
+        finite = output.flatten(0, 1).nan_to_num(0, 0, 0)
+        gradients = torch.vmap(torch.func.grad(one))(finite, target.flatten(0, 1))
         return gradients.contiguous().view_as(output)
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from flowdro.api.attacks import worst_case
     from flowdro.api.certificates import Certified, certify
     from flowdro.api.fronts import pareto_front, pareto_search
+    from flowdro.api.least_favourable import LeastFavourablePair, least_favourable
     from flowdro.api.private import Guarantee, PrivateFit, private_fit
     from flowdro.api.released import ReleasedModel, load_release
     from flowdro.api.robust import robust_fit
@@ -39,6 +40,7 @@ __all__ = [
     "GuidedConfig",
     "InputError",
     "Integer",
+    "LeastFavourablePair",
     "Objective",
     "PrivateFit",
     "Real",
@@ -54,6 +56,7 @@ __all__ = [
     "epsilon",
     "error_oracle",
     "evaluate",
+    "least_favourable",
     "load",
     "load_release",
     "noise_multiplier",

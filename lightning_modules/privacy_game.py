@@ -59,16 +59,21 @@ class PrivacyGame(BaseModule):
         x, y = batch
         released = self.mechanism(x, y)
         logits = self.adversary(released.detach()).float()
-        adversary_loss = F.cross_entropy(logits, y)
 
         held = {name: value.detach() for name, value in self.adversary.named_parameters()}
         belief = functional_call(self.adversary, held, released).float()
         leak = -F.cross_entropy(belief, y) - self.log_prior[y].mean()
-        cost = self.cost(x, released).mean()
-        self.record(accuracy=logits.argmax(dim=1) == y, leak=leak, cost=cost)
-        return adversary_loss + self._mechanism_loss(leak, cost)
+        costs = self.cost(x, released)
+        self.record(accuracy=logits.argmax(dim=1) == y, leak=leak, cost=costs.mean())
+        return self.adversary_loss(logits, y) + self.mechanism_loss(belief, y, leak, costs)
 
-    def _mechanism_loss(self, leak: Tensor, cost: Tensor) -> Tensor:
+    def adversary_loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        """What the adversary minimises."""
+        return F.cross_entropy(logits, y)
+
+    def mechanism_loss(self, belief: Tensor, y: Tensor, leak: Tensor, costs: Tensor) -> Tensor:
+        """What the mechanism minimises, given the adversary's logits and each sample's cost."""
+        cost = costs.mean()
         mean_leak, mean_cost = self.averaged(torch.stack([leak, cost]))
         self.recent_leak.lerp_(mean_leak, 0.05)
         playing = (self.recent_leak > _CHANCE) * (self.progress >= _WARM_UP)

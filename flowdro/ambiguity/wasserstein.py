@@ -182,6 +182,8 @@ class WassersteinBall(AmbiguitySet):
     @cached_property
     def _candidates(self) -> Candidates:
         results = self._attack_results + ([] if self._solved is None else [self._solved])
+        if not self.problem.target.is_per_sample:
+            results = []
         return Candidates(self.metric, self.evaluator.weights, self._clean, results)
 
     @cached_property

@@ -10,6 +10,7 @@ import numpy as np
 from torch import nn
 
 from flowdro.api.problems import AnyBounds, make_problem, schema_of, space_for
+from flowdro.api.unlabelled import as_labelled, is_unlabelled
 from flowdro.api.worst_case import OWN_LOSS, FlowMetadata, WorstCase
 from flowdro.base.checks import as_number, check_choice, check_non_negative, checked_config
 from flowdro.base.errors import InputError
@@ -17,6 +18,7 @@ from flowdro.datamodules.adapters.adapt import MissingPart, as_samples, is_datam
 from flowdro.datamodules.core.partition import shuffled
 from flowdro.datamodules.core.samples import Samples
 from flowdro.flows.config import FlowConfig, GuidedConfig
+from flowdro.models.risks import Risk, couples_samples, own_value
 from flowdro.models.wrappers import one_output
 from flowdro.problem.budget import Budget
 from flowdro.problem.losses import LossFunction
@@ -30,7 +32,7 @@ from flowdro.training.runner import FitRunner
 
 
 def worst_case(
-    model: nn.Module,
+    model: nn.Module | Risk,
     data: Any,
     *,
     radius: float | None = None,
@@ -50,8 +52,10 @@ def worst_case(
 
     Args:
         model: Maps a float32 batch to logits or real values. It does its own normalising.
-        data: A pair (x, y), a Dataset, a DataLoader or a LightningDataModule. The radius is
-            calibrated on the datamodule's validation data, or else on a held-out 15%.
+            For data without labels it is any risk: a function of the batch that gives one value
+            for each sample, or one for them all.
+        data: A pair (x, y), a Dataset, a DataLoader, a LightningDataModule, or x alone. The radius
+            is calibrated on the datamodule's validation data, or else on a held-out 15%.
         radius: The W₂ distance, in the units of the data.
         penalty: Instead of a radius, the paper's h: one value, or one for each block.
         objective: `risk` maximises the mean loss, and `error` the share of wrong classes.
@@ -73,6 +77,14 @@ def worst_case(
         >>> round(worst(x, x + 9).abs().mean().item(), 2)
         0.5
     """
+    if is_unlabelled(data):
+        if guided:
+            raise InputError("a guided flow needs labels. Give (x, y), or leave guided out.")
+        (model, data), loss = as_labelled(model, data, loss), own_value
+        # A risk of the whole batch, such as a CVaR, is noisy on a small one.
+        if flow is None and couples_samples(model):
+            flow = FlowConfig(width=32, batch_size=2048, solver="midpoint", lr=0.01)
+        flow = replace(checked_config("flow", flow, FlowConfig), conditioned=False)
     flow = checked_config("flow", flow, FlowConfig)
     encoder = checked_config("encoder", encoder, EncoderConfig)
     trainer = checked_config("trainer", trainer, TrainerConfig)
@@ -106,9 +118,10 @@ def worst_case(
         check_budget(problem, budget)
         fit = partial(fit_guided_flow, config=guidance) if guided else fit_flow
         fitted, _ = fit(problem, budget, flow, runner, seed=seed)
-    if callable(loss):
+    if callable(loss) and loss is not own_value:
         return WorstCase(fitted, FlowMetadata(schema, budget, objective, OWN_LOSS, encoder), loss)
-    return WorstCase(fitted, FlowMetadata(schema, budget, objective, loss, encoder))
+    name = None if callable(loss) else loss
+    return WorstCase(fitted, FlowMetadata(schema, budget, objective, name, encoder))
 
 
 def _train_and_val(data: Any, seed: int) -> tuple[Samples, Samples]:

@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from flowdro.api.problems import AnyBounds, make_problem, schema_of
+from flowdro.api.unlabelled import as_labelled, is_unlabelled
 from flowdro.api.worst_case import WorstCase
 from flowdro.assessment.aim import checked_weights
 from flowdro.assessment.breakdown import column_place
@@ -22,6 +23,7 @@ from flowdro.datamodules.core.origins import is_blurred
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.formats.tables.in_memory import table_of
 from flowdro.models.loading.estimators import is_estimator
+from flowdro.models.risks import own_value
 from flowdro.models.wrappers import one_output
 from flowdro.problem.digits import Digits
 from flowdro.problem.labels import read_labels
@@ -42,6 +44,8 @@ def given_problem(
     sample_weight: Any = None,
 ) -> Problem:
     """A DataFrame is a table, whose units are the standard deviations of `train`, or its own."""
+    if is_unlabelled(data):
+        (model, data), loss = as_labelled(model, data, loss), own_value
     is_torch, frame = isinstance(model, nn.Module), _frame_of(data)
     if not (is_torch or is_estimator(model)):
         raise InputError(f"the model is a {type(model).__name__}; give one that predicts.")
@@ -110,6 +114,8 @@ def flow_problem(
     sample_weight: Any = None,
 ) -> Problem:
     """That of a learned flow, whose units and bounds the data then has."""
+    if is_unlabelled(data):
+        (model, data), loss = as_labelled(model, data, loss), own_value
     samples, flow = as_samples(data, "test"), worst._flow
     order = drawn_order(len(samples))
     problem = make_problem(

@@ -120,10 +120,8 @@ def make_problem(
     target: TargetModel
     frozen: frozenset[str] = frozenset()
     if isinstance(model, nn.Module):
-        train, val, test = (
-            None if part is None else part.to(device)  # type: ignore[assignment]
-            for part in (train, val, test)
-        )
+        train, val = (None if part is None else part.to(device) for part in (train, val))
+        test = test.to(device)
         parts = [part for part in (train, val, test) if part is not None]
         domain = domain_of(schema, bounds) if domain is None else domain
         target = _torch_target(model, loss, domain.to(device), parts, needs_gradients)

@@ -5,12 +5,14 @@ from typing import Any, TypeVar
 from torch import nn
 
 from flowdro.api.problems import AnyBounds, make_problem, schema_of
+from flowdro.api.unlabelled import as_labelled, is_unlabelled
 from flowdro.base.checks import check_non_negative, check_positive
 from flowdro.base.errors import InputError
 from flowdro.datamodules.adapters.adapt import as_samples
 from flowdro.defences.config import RobustConfig
 from flowdro.defences.registry import DEFENCES
 from flowdro.models.copying import copied
+from flowdro.models.risks import own_value
 from flowdro.models.wrappers import one_output, unwrapped
 from flowdro.problem.losses import LossFunction
 from flowdro.training.adversarial import AdversarialTraining
@@ -41,7 +43,9 @@ def robust_fit(
 
     Args:
         model: Maps a float32 batch to logits or real values. Its frozen parameters stay so.
-        data: A pair (x, y), a Dataset, a DataLoader, or a LightningDataModule's training part.
+            For data without labels it is a risk, as for `worst_case`, whose parameters are trained.
+        data: A pair (x, y), a Dataset, a DataLoader, a LightningDataModule's training part, or
+            x alone.
         radius: The W₂ distance, in the units of the data.
         defence: What to train against: `guided-flow` or `flow`; or the baselines
             `pgd`, `wrm` and `erm`.
@@ -62,13 +66,16 @@ def robust_fit(
     if DEFENCES[defence].own_network:
         raise InputError(f"{defence} trains a network of its own, not a copy. Use flowdro defend.")
     check_non_negative(seed=(seed := int(seed)))
+    trainee: nn.Module = model
+    if is_unlabelled(data) and isinstance(model, nn.Module):
+        (trainee, data), loss = as_labelled(model, data, loss), own_value
 
     runner = FitRunner(choose_device(trainer.accelerator), trainer)
     with isolated(seed, runner.device):
         train = as_samples(data, "train")
         schema = schema_of(data, train, bounds)
         problem = make_problem(
-            one_output(model), schema, test=train, loss=loss, bounds=bounds, device=runner.device
+            one_output(trainee), schema, test=train, loss=loss, bounds=bounds, device=runner.device
         )
         training = AdversarialTraining(problem.network, problem.frozen, problem.train, robust, seed)
         training.check()

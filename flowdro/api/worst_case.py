@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Transform
 
 from flowdro.base.checks import check_non_negative
 from flowdro.base.errors import InputError, RunError
@@ -16,6 +17,7 @@ from flowdro.datamodules.core.schema import Schema
 from flowdro.flows.base import BaseFlow
 from flowdro.flows.flow import Flow
 from flowdro.flows.guided import GuidedFlow
+from flowdro.flows.inverse import FlowTransform, check_invertible, inverse
 from flowdro.models.backends import in_float32
 from flowdro.models.wrappers import one_output
 from flowdro.problem.budget import Budget
@@ -44,16 +46,17 @@ class FlowMetadata:
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
 
 
-class WorstCase:
+class WorstCase(nn.Module):
     """A map that moves data to the worst distribution found.
 
     `flowdro.worst_case` and `flowdro.load` make these. Unless it is `guided`, it never calls the
-    model.
+    model, and it passes gradients. Its parameters are frozen.
     """
 
     def __init__(
         self, flow: BaseFlow, metadata: FlowMetadata, own_loss: LossFunction | None = None
     ) -> None:
+        super().__init__()
         self._flow, self._metadata, self._own_loss = flow, metadata, own_loss
 
     @property
@@ -81,7 +84,7 @@ class WorstCase:
         """Whether moving data needs its labels."""
         return self._flow.labels.width > 0
 
-    def __call__(self, x: Any, y: Any = None, *, stretch: float = 1.0) -> Tensor:
+    def forward(self, x: Any, y: Any = None, *, stretch: float = 1.0) -> Tensor:
         """The samples `x` with labels `y`, moved: float32, on the device that `x` was on.
 
         Args:
@@ -90,7 +93,29 @@ class WorstCase:
                 moves more samples or fewer, each as far as before.
         """
         check_non_negative(stretch=stretch)
-        return self._in_batches(partial(self._flow, stretch=stretch), x, y, axis=0)
+        moved = self._in_batches(partial(self._flow, stretch=stretch), x, y, axis=0)
+        return self._with_true_gradient(moved)
+
+    def inverse(self, moved: Any, y: Any = None) -> Tensor:
+        """The samples that it would move to these.
+
+        Raises:
+            InputError: If it is not one to one: with bounds, rules, an encoder, a switch, guidance,
+                or steps so coarse that it folds the space.
+        """
+        return self._in_batches(partial(inverse, check_invertible(self._flow)), moved, y, axis=0)
+
+    def transform(self, y: Any = None) -> Transform:
+        """The map as a `torch.distributions` transform, which gives samples and log-densities.
+
+        Args:
+            y: The one label of all the samples, if it is `conditioned`.
+
+        Raises:
+            InputError: As `inverse` does.
+        """
+        label = None if y is None else torch.as_tensor(y)[None]
+        return FlowTransform(check_invertible(self._flow), self._labels(label, 1))
 
     def trajectory(self, x: Any, y: Any = None) -> Tensor:
         """`x`, then its place after each solver step of each block: (1 + steps, n, ...)."""
@@ -109,7 +134,16 @@ class WorstCase:
             size += ", guided=True"
         return f"WorstCase({size}, objective={self.objective!r}, shape={self._flow.domain.shape})"
 
-    @torch.no_grad()
+    def _with_true_gradient(self, moved: Tensor) -> Tensor:
+        """In training, gradients pass bounds and rounding as if those were not there."""
+        if not moved.requires_grad:
+            return moved
+        domain = self._flow.domain
+        if self.guided or domain.has_rules:
+            moved.register_hook(_refuse_gradient)
+        lower, upper = domain.lower.to(moved.device), domain.upper.to(moved.device)
+        return moved.where((lower < moved) & (moved < upper), moved.detach())
+
     @in_float32()
     def _in_batches(
         self, call: Callable[[Tensor, Tensor], Tensor], x: Any, y: Any, axis: int
@@ -123,7 +157,7 @@ class WorstCase:
         if not len(x):
             return x.expand(1 + self._flow.solver_steps, *x.shape) if axis else x
         parts, y = [], self._labels(y, len(x))
-        self._flow.check_model(x[:2].to(device))
+        self._flow.check_model(x[:2].detach().to(device))
         for batch, labels in zip(x.split(size), y.split(size), strict=True):
             batch = batch.to(device)
             self._flow.domain.check(batch)
@@ -151,6 +185,13 @@ class WorstCase:
         if y[0].numel() != labels.width or not y.isfinite().all():
             raise InputError(f"each sample's label must be {labels.width} finite number(s).")
         return y.float()
+
+
+def _refuse_gradient(gradient: Tensor) -> None:
+    raise InputError(
+        "a guided flow, or one with rules for columns, has no gradient in its input. Detach the "
+        "input, or learn a plain flow."
+    )
 
 
 def load(

@@ -18,6 +18,7 @@ from flowdro.metrics.base import Metric
 from flowdro.metrics.cost import Cost
 from flowdro.metrics.objective import objective_for
 from flowdro.metrics.registry import METRICS, MetricChoice, metric_name
+from flowdro.metrics.risk import SetRisk
 from flowdro.problem.losses import OwnLoss, RegressionLoss
 from flowdro.problem.objectives import OBJECTIVES
 from flowdro.problem.problem import Problem
@@ -86,12 +87,16 @@ def checked_weights(values: Any, count: int, source: str) -> Tensor:
 def metric_for(problem: Problem, choice: MetricChoice | None, positive: Any = None) -> Metric:
     """The chosen metric. By default the accuracy, or the one that a regression's loss measures."""
     classes, loss = problem.classes, problem.target.loss
+    if not problem.target.is_per_sample:
+        if choice not in (None, "risk") or problem.weights is not None:
+            raise InputError("a risk of the whole set takes no metric or weights. Leave those out.")
+        return SetRisk("risk")
     if choice is None:
         by_power = {1: "mae", 2: "rmse"}
         own = by_power[loss.power] if isinstance(loss, RegressionLoss) else "risk"
         choice = "accuracy" if classes else own
     name = metric_name(choice) if isinstance(choice, str) else None
-    kind = Cost if name is None else METRICS[name]
+    kind: type[Metric] = Cost if name is None else METRICS[name]
     task = "classification" if classes else "regression"
     if kind.task not in (task, "any"):
         suited = ", ".join(each for each in METRICS if METRICS[each].task in (task, "any"))

@@ -1,6 +1,7 @@
 """Where the damage of a table's worst case comes from, and on whom it falls."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -129,7 +130,7 @@ def _grouped(cells: pd.Series) -> Iterator[tuple[str, Tensor]]:
         yield "(missing)", torch.from_numpy(np.flatnonzero(cells.isna()))
 
 
-def _written(value: object) -> str:
+def _written(value: Any) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
-    return f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.5g}"
+    return f"{value:.0f}" if abs(float(value)) >= 1e4 else f"{value:.5g}"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -60,6 +60,7 @@ class AttackEvaluator:
         """Every sample once, as (rows, x, y) on the target's device."""
         self.listener.begin(self.stage, len(self.samples))
         size = fitting_batch_size(self.samples, self.config.batch_size)
+        size = size if self.target.is_per_sample else len(self.samples)
         for rows, x, y in in_order(self.samples, size, self.target.device):
             yield rows, x, y
             self.listener.advance(self.stage, rows.stop)
@@ -115,7 +116,7 @@ class AttackEvaluator:
         """
         taken = self.progress.gradients
         parts = [part for _, part in self.each_batch(partial(self._measured, move, strict))]
-        tensors = {
+        tensors: dict[str, Any] = {
             name: torch.cat([part[name] for part in parts])
             for name in parts[0]
             if name in parts[-1]
@@ -186,7 +187,7 @@ class AttackEvaluator:
         result_at = cache(partial(run, self))
         setting = match_distance(lambda at: result_at(at).w2, w2, guess, tolerance=tolerance)
         result = result_at(setting)
-        if not result.overspends(w2):
+        if not (result.overspends(w2) and self.target.is_per_sample):
             return result
         is_kept = nearest_within(result.cost, w2)
         return AttackResult.chosen([self.clean(), result], is_kept.long()).timed_as(result)

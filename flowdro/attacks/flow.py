@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -38,7 +38,7 @@ class FlowAttack(Attack):
         domain, progress = evaluator.target.domain, evaluator.progress
         seconds, gradients = progress.seconds, progress.gradients
         deltas, costs = _moves(evaluator, self.flow)
-        own = {
+        own: dict[str, Any] = {
             "own_w2": costs.mean().sqrt().item(),
             "seconds": progress.seconds - seconds,
             "gradients": (progress.gradients - gradients) / len(costs),

@@ -14,9 +14,10 @@ from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.min_norm import min_norm_attack
 from flowdro.attacks.pgd import pgd
 from flowdro.attacks.result import AttackResult
+from flowdro.datamodules.core.iteration import fitting_batch_size
 from flowdro.datamodules.core.scratch import scratch
 from flowdro.problem.allocation import allocate_budget
-from flowdro.problem.batched import choose, spread, unit
+from flowdro.problem.batched import choose, norm, spread, unit
 from flowdro.problem.losses import ClassLoss
 from flowdro.problem.objectives import Error
 from flowdro.storage import Tensors
@@ -39,6 +40,8 @@ class _Round:
 
 # The samples towards which a search may start, where its gradients lead to no other class.
 _OTHERS = 16
+# The samples whose moves those with no gradient may follow.
+_LEADERS = 512
 # Each sample's first move is also measured at these multiples of the radius, for the curve.
 _CURVE_RUNGS = [2 ** (rung / 2) for rung in range(-6, 7)]
 _MOST_CURVE_VALUES = 1 << 26
@@ -73,6 +76,8 @@ class Refinement(Attack):
     def run(self, evaluator: AttackEvaluator, radius: float) -> AttackResult:
         if isinstance(evaluator.objective, Error):
             return _adversarial_examples(evaluator, evaluator.objective, self.flow, radius)
+        if not evaluator.target.is_per_sample:
+            return evaluator.measure(partial(_joint_ascent, evaluator, self.flow, radius))
         return _RiskSearch(evaluator, radius).run(self.flow or (lambda x, y: x))
 
 
@@ -99,6 +104,34 @@ def _adversarial_examples(
     return minimum_norm_result(evaluator, objective.loss, search, w2)
 
 
+def _joint_ascent(
+    evaluator: AttackEvaluator,
+    flow: TransportMap | None,
+    w2: float,
+    rows: slice,
+    x: Tensor,
+    y: Tensor,
+) -> Tensor:
+    """For a risk of the whole set: projected gradient ascent on all its moves as one vector."""
+    target, steps, length = evaluator.target, 3 * evaluator.config.steps, w2 * math.sqrt(len(x))
+    limits, score = target.domain.limits(x), partial(evaluator.objective.score, y=y)
+
+    def within_ball(delta: Tensor) -> Tensor:
+        delta = limits.clamp(delta)
+        return delta * (length / delta.norm().clamp(min=length))
+
+    delta = within_ball(torch.zeros_like(x) if flow is None else target.domain.delta(x, flow(x, y)))
+    best, best_risk = delta, -math.inf
+    for step in range(steps + 1):
+        output, gradient = target.value_and_grad(x, delta, score)
+        risk = score(output).mean().item()
+        if risk > best_risk:
+            best, best_risk = delta, risk
+        uphill = unit(limits.free(delta, gradient)[None])[0]
+        delta = within_ball(delta + length * (1 + math.cos(math.pi * step / steps)) * uphill)
+    return target.domain.move(x, best)
+
+
 class _RiskSearch:
     """Alternates between sharing out the budget and climbing within each share.
 
@@ -119,6 +152,7 @@ class _RiskSearch:
         for indices, found in self._each(lambda x, y, *_: {"delta": domain.delta(x, start(x, y))}):
             self.deltas[indices] = found["delta"].to(self.deltas.device)
         self._climb(steps=0.2, stride=2, fresh_steps=0.2)
+        self._lead_flat_samples()
         searched = progress.seconds
         candidates = self._rungs()
         seconds += progress.seconds - searched
@@ -132,6 +166,23 @@ class _RiskSearch:
 
         result, gradients = evaluator.measure(move), taken / len(self.radii)
         return replace(result, seconds=seconds, gradients=gradients, candidates=candidates)
+
+    def _lead_flat_samples(self) -> None:
+        """Give each sample that found no slope the move of its nearest neighbour that did.
+
+        On a flat part of the loss, as of a hinge, it may pay to go a long way past the kink.
+        """
+        evaluator, domain = self.evaluator, self.evaluator.target.domain
+        has_moved = torch.cat([norm(part) > 0 for part in self.deltas.split(1024)]).cpu()
+        if has_moved.all() or not has_moved.any():
+            return
+        leaders = has_moved.nonzero()[: fitting_batch_size(evaluator.samples, _LEADERS), 0]
+        x, _ = evaluator.samples.batch(leaders.to(evaluator.samples.device))
+        places = domain.standardise(x.to(evaluator.target.device)).flatten(1)
+        flat = (~has_moved).nonzero()[:, 0]
+        for rows, x, _ in evaluator.subset(flat).batches():
+            nearest = torch.cdist(domain.standardise(x).flatten(1), places).argmin(dim=1).cpu()
+            self.deltas[flat[rows]] = self.deltas[leaders[nearest]]
 
     def _rungs(self) -> tuple[AttackResult, ...]:
         """The present moves at several lengths, from which the worst at any radius follows."""

@@ -92,11 +92,11 @@ class AttackResult:
     ) -> dict[str, float]:
         """One row of the result table, with the usual metrics and this one."""
         answers, row = self.answers, {"w2": self.w2}
-        metrics = [METRICS[name](name) for name in _USUAL]
+        metrics: list[Metric] = [METRICS[name](name) for name in _USUAL]
         for each in metrics if metric is None else [*metrics, metric]:
             if each.can_read(answers):
                 row[each.name] = each.value(answers, weights)
-                if each is metric or each.name in _WITH_ERROR:
+                if each.name in _WITH_ERROR or each not in metrics:
                     row[f"{each.name}_se"] = each.standard_error(answers, weights)
         top = self.cost.double().topk(math.ceil(len(self.cost) / 10)).values.sum()
         row["top_tenth_share"] = (top / self.cost.double().sum()).item() if top > 0 else 0.0

@@ -33,7 +33,7 @@ class Limits(yaml.composer.Composer):
         node = super().compose_node(parent, index)
         self._depth -= 1
         if not is_alias:
-            self._sizes[node] = self._measure(node)  # type: ignore[arg-type, index]
+            self._sizes[node] = self._measure(node)
         elif node not in self._sizes:
             raise yaml.YAMLError("an alias stands inside its own anchor. Write the value out.")
         return node

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal, Self
 
 import torch
@@ -33,8 +33,8 @@ class Answers:
         return len(self.label)
 
     def __getitem__(self, index: Tensor) -> Self:
-        parts = (getattr(self, field.name) for field in fields(self))
-        return type(self)(*(None if part is None else part[index] for part in parts))
+        parts = {name: part[index] for name, part in vars(self).items() if part is not None}
+        return replace(self, **parts)
 
     @classmethod
     def joined(cls, every: Sequence[Self]) -> Self:

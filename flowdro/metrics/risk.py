@@ -1,5 +1,8 @@
 """The risk: the mean of the model's own loss."""
 
+import math
+
+import torch
 from torch import Tensor
 
 from flowdro.metrics.base import Answers, Metric, weighted_mean
@@ -15,3 +18,12 @@ class MeanLoss(Metric):
 
     def compute(self, answers: Answers, weights: Tensor) -> Tensor:
         return weighted_mean(answers.loss.double(), weights)
+
+
+class SetRisk(MeanLoss):
+    """A risk that is one number for the whole set. Its sampling error is unknown."""
+
+    label = "risk"
+
+    def influence(self, answers: Answers, weights: Tensor | None = None) -> Tensor:
+        return torch.full((len(answers),), math.nan)

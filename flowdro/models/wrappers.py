@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.schema import Schema
 from flowdro.models.outputs import count_error
+from flowdro.models.risks import SampleRisk
 
 Encode = Callable[[dict[str, Tensor | list[str]]], Tensor]
 
@@ -173,6 +174,8 @@ def one_output(model: nn.Module, classes: Sequence[str] | None = None) -> nn.Mod
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """The model inside any of these wrappers, whose weights have the names that its owner knows."""
-    while isinstance(model, Normalized | TensorOutput | Encoded | InPairs | IntegerInputs):
+    while isinstance(
+        model, Normalized | TensorOutput | Encoded | InPairs | IntegerInputs | SampleRisk
+    ):
         model = model.model
     return model

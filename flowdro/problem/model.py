@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from flowdro.base.errors import InputError, RunError
 from flowdro.models.backends import recurrent_gradients, without_reentry
+from flowdro.models.risks import couples_samples
 from flowdro.problem.domain import Domain
 from flowdro.problem.losses import ClassLoss, CrossEntropy, Loss, Score, class_logits
 
@@ -41,6 +43,11 @@ class TargetModel(ABC):
     def gives_probabilities(self) -> bool:
         """Whether the softmax of `scores` is the model's own probabilities."""
         return isinstance(self.loss, CrossEntropy)
+
+    @property
+    def is_per_sample(self) -> bool:
+        """Whether each sample has a loss of its own, rather than one that the whole set shares."""
+        return True
 
     @property
     def offset(self) -> float:
@@ -136,6 +143,10 @@ class TorchModel(TargetModel):
     differentiable: bool = True
     threshold: float | None = None
     outputs: int | None = None
+
+    @cached_property
+    def is_per_sample(self) -> bool:  # type: ignore[override]
+        return not couples_samples(self.model)
 
     def output(self, x: Tensor) -> Tensor:
         output = self._forward(x)

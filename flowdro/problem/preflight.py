@@ -11,6 +11,7 @@ from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, RunError
 from flowdro.models.backends import without_reentry
 from flowdro.models.copying import copied
+from flowdro.models.risks import couples_samples
 from flowdro.problem import losses
 from flowdro.problem.batched import norm, unit
 from flowdro.problem.domain import Domain
@@ -147,7 +148,7 @@ def repeatable_output(model: nn.Module, x: Tensor) -> Tensor:
         )
     if not output.isfinite().all():
         raise InputError("the model's output is not finite on the clean data. Check its weights.")
-    half = min(max(len(x) // 2, 2), len(x))
+    half = len(x) if couples_samples(model) else min(max(len(x) // 2, 2), len(x))
     # Tensor cores round differently at another batch size, hence the loose tolerance.
     if (model(x[:half].clone()) - output[:half]).abs().max() > 0.01 * output.abs().max():
         raise InputError(

@@ -48,23 +48,26 @@ class Excel(TableFormat):
         for place, (name, own) in enumerate(rows.items()):
             if not is_filled(header[start + place]) and not any(map(is_filled, own)):
                 continue
-            if any(isinstance(cell, str) and is_filled(cell) for cell in own):
-                texts = pd.Series(cells_of(own), own.index, dtype=object, name=name)
-                are_digits = words_in(texts).empty
-                # Zeros before a number show that it was typed as text on purpose.
-                if are_digits and any(map(LEADING_ZERO.fullmatch, texts)):
-                    texts = texts.mask(texts == "")
-                else:
-                    written.add(len(columns))
-                    if are_digits and all(isinstance(cell, str) for cell in own):
-                        as_text.append(str(name))
-                columns.append(texts)
-            else:
-                values = [cell if is_filled(cell) else None for cell in own]
-                columns.append(pd.Series(values, own.index, name=name))
+            column, is_written = _column(own)
+            if is_written:
+                written.add(len(columns))
+                if all(isinstance(cell, str) for cell in own) and words_in(column).empty:
+                    as_text.append(str(name))
+            columns.append(column.rename(name))
         what = f"Numbers that {path} stores as text count as numbers (see --loader.categorical) in"
         frame = frame_of(columns, pd.Index([column.name for column in columns]))
         return Table(path, frame, frozenset(written), notes=notes + note(what, as_text), save=_save)
+
+
+def _column(cells: pd.Series) -> tuple[pd.Series, bool]:
+    """A column in the type of its cells, or else as text; and whether that is left to be read."""
+    if not any(isinstance(cell, str) and is_filled(cell) for cell in cells):
+        return pd.Series([cell if is_filled(cell) else None for cell in cells], cells.index), False
+    texts = pd.Series(cells_of(cells), cells.index, dtype=object)
+    # Zeros before a number show that it was typed as text on purpose.
+    if any(map(LEADING_ZERO.fullmatch, texts)) and words_in(texts).empty:
+        return texts.mask(texts == ""), False
+    return texts, True
 
 
 def _check_unpacked_size(path: Path) -> None:

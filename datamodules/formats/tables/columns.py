@@ -1,16 +1,19 @@
-"""Chooses the features of a table in a file, and says what is left out."""
+"""Chooses the features of a table in a file, checks their values, and says what is left out."""
 
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from flowdro.base.errors import InputError
 from flowdro.base.text import name_key
 from flowdro.datamodules.core.labels import listed
 from flowdro.datamodules.core.limits import MAX_CATEGORIES
 from flowdro.datamodules.core.options import DataSource
+from flowdro.datamodules.core.ranges import Bounds, Range
+from flowdro.datamodules.core.rules import check_rules
 from flowdro.datamodules.core.schema import Column
 from flowdro.datamodules.formats.tables.categories import category_names, in_order
 from flowdro.datamodules.formats.tables.kinds import kind_of, looks_like_identifier, units_error
@@ -72,6 +75,15 @@ def choose_columns(
     )
     notes += note("The test data has categories that the training data lacks in", unseen)
     return columns, notes
+
+
+def check_values(
+    path: Path, columns: list[Column], values: np.ndarray, bounds: Bounds | None
+) -> None:
+    """Refuse rows that are out of bounds, or break a rule, before any attack."""
+    moving = values[:, [not column.frozen for column in columns]]
+    Range.of(torch.from_numpy(moving[~np.isnan(moving)])).check(bounds, str(path))
+    check_rules(columns, values, str(path))
 
 
 def far_notes(path: Path, columns: list[Column], values: np.ndarray) -> list[str]:

@@ -1,8 +1,10 @@
-"""What the types of a DataFrame's columns mean."""
+"""What the types of a DataFrame's columns mean, and how moved cells keep them."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from flowdro.base.text import tidied
@@ -42,6 +44,40 @@ def cells_of(column: pd.Series) -> list[str]:
         for value in column.tolist()
     ]
     return ["" if gap else text for text, gap in zip(texts, column.isna(), strict=True)]
+
+
+def numbers_like(cells: pd.Series, values: np.ndarray, before: np.ndarray) -> pd.Series:
+    """The new `values` of a column, in the type of its `cells` if that can hold them."""
+    change = np.nan_to_num(values - before)
+    if cells.dtype.kind == "f":
+        return pd.Series(values).astype(cells.dtype)
+    if (change % 1).any() or np.nanmax(np.abs(values)) >= 2**63:
+        return pd.Series(values)
+    wide = cells.astype("Int64" if cells.isna().any() else "int64") + change.astype(np.int64)
+    limits = np.iinfo(f"{cells.dtype.kind}{cells.dtype.itemsize}")
+    fits = limits.min <= np.nanmin(values) and np.nanmax(values) <= limits.max
+    return wide.astype(cells.dtype) if fits else wide
+
+
+def value_named(name: str, cells: pd.Series) -> Any:
+    """A category that none of the `cells` shows, in their type."""
+    if not name:
+        return None
+    typed = cells.cat.categories.to_series() if cells.dtype == "category" else cells
+    if typed.dtype.kind == "b" or pd.api.types.infer_dtype(typed) == "boolean":
+        return name == "True"
+    return pd.to_numeric(name, errors="coerce") if is_numeric(typed) else name
+
+
+def followed_by(cells: pd.Series, values: list[Any]) -> pd.Series:
+    """The cells and then the values, in the cells' type if that can hold them."""
+    further, dtype = pd.Series(values, dtype=object), cells.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        new = [value for value in further.dropna().unique() if value not in dtype.categories]
+        cells = cells.cat.add_categories(new) if new else cells
+    elif further.isna().any() and isinstance(dtype, np.dtype) and dtype.kind in "iub":
+        cells = cells.astype(object if dtype.kind == "b" else float)
+    return pd.concat([cells, further.astype(cells.dtype)], ignore_index=True)
 
 
 def frame_table(frame: pd.DataFrame, path: Path = Path("the DataFrame")) -> TableFile:

@@ -19,6 +19,7 @@ from flowdro.datamodules.core.schema import Column, Schema
 from flowdro.datamodules.core.splits import Splits
 from flowdro.datamodules.core.units import with_origins, with_units
 from flowdro.datamodules.formats.tables.columns import (
+    check_values,
     choose_columns,
     far_notes,
     missing_notes,
@@ -30,7 +31,7 @@ from flowdro.datamodules.formats.tables.label_column import (
     label_values,
     labelled,
 )
-from flowdro.datamodules.formats.tables.rows import TableRows, check_values, samples_of
+from flowdro.datamodules.formats.tables.rows import TableRows, samples_of
 from flowdro.datamodules.formats.tables.table import Table, open_table
 
 _GAPS = "stay missing, except that a network gets the training mean"

@@ -1,5 +1,6 @@
 """Rows of a table with their own columns, types and gaps, beside the samples that they make."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,12 +13,15 @@ import torch
 from torch import Tensor
 
 from flowdro.base.errors import InputError
-from flowdro.datamodules.core.ranges import Bounds, Range
-from flowdro.datamodules.core.rules import check_rules
 from flowdro.datamodules.core.schema import Column, ColumnRule, Schema
 from flowdro.datamodules.formats.tables.categories import as_fitted, codes_of
-from flowdro.datamodules.formats.tables.cells import LEADING_ZERO, is_word, to_numbers
-from flowdro.datamodules.formats.tables.frames import frame_of, is_numeric
+from flowdro.datamodules.formats.tables.cells import LEADING_ZERO, to_number, to_numbers
+from flowdro.datamodules.formats.tables.frames import (
+    followed_by,
+    frame_of,
+    numbers_like,
+    value_named,
+)
 from flowdro.datamodules.formats.tables.table import Table, open_table
 
 # Beyond this, float32 could not hold a row's number.
@@ -56,22 +60,12 @@ class TableRows:
         The columns stand as in the training data, which matters to a model without names.
         """
         table, decimal = open_like(path, schema, lines)
-        label = table.find(schema.reading["label"])
-        numeric = {table.index(c.name) for c in schema.columns or () if c.categories is None}
-        named = {table.index(column.name) for column in schema.columns or ()}
-        if any(map(is_word, schema.classes or ())) or "none" in (schema.classes or ()):
-            named.add(label)
-        columns = list(table.columns)
-        for place in table.written - named:
-            if _are_numbers(columns[place], decimal):
-                numeric.add(place)
-        for place in numeric:
-            columns[place] = table.numbers(place, decimal)
-        order = _training_order(table, schema)
-        frame = frame_of([columns[place] for place in order], table.frame.columns[order])
-        written = frozenset(
-            at for at, place in enumerate(order) if place in table.written - numeric
-        )
+        numeric, cells = _numeric_places(table, schema, decimal), list(table.columns)
+        for place in sorted(numeric):
+            cells[place] = table.numbers(place, decimal)
+        order, texts = _training_order(table, schema), table.written - numeric
+        frame = frame_of([cells[place] for place in order], table.frame.columns[order])
+        written = frozenset(at for at, place in enumerate(order) if place in texts)
         return cls.like(Table(path, frame, written), schema, decimal)
 
     @classmethod
@@ -155,9 +149,8 @@ class TableRows:
 
     def spellings(self) -> dict[str, list[str]]:
         """How each category that may change is written, for the `levels` of other rows."""
-        levels = self.all_levels()
         return {
-            column.name: levels[place]
+            column.name: self._choices[place].iloc[len(self.frame) :].tolist()
             for column, place in zip(self.columns, self.places, strict=True)
             if column.rule.cost is not None and place in self.written
         }
@@ -174,7 +167,7 @@ class TableRows:
         for at in np.flatnonzero(differs.any(axis=0)).tolist():
             place = self.places[at]
             if self.columns[at].categories is None:
-                cells[place] = _numbers_like(cells[place], values[:, at], before[:, at])
+                cells[place] = numbers_like(cells[place], values[:, at], before[:, at])
             else:
                 codes = len(self.frame) + values[:, at].round().astype(int)
                 chosen = np.where(differs[:, at], codes, rows)
@@ -199,12 +192,11 @@ class TableRows:
                 cells = self._cells[place]
                 shown = dict(zip(self.values[::-1, at].tolist(), cells.tolist()[::-1], strict=True))
                 names = self.levels.get(place) or [
-                    name if place in self.written else _value_named(name, cells)
+                    name if place in self.written else value_named(name, cells)
                     for name in column.categories
                 ]
-                choices[place] = _followed_by(
-                    cells, [shown.get(*pair) for pair in enumerate(names)]
-                )
+                levels = [shown.get(code, name) for code, name in enumerate(names)]
+                choices[place] = followed_by(cells, levels)
         return choices
 
     @cached_property
@@ -221,15 +213,6 @@ def samples_of(values: np.ndarray, columns: list[Column]) -> Tensor:
     """Rows as float32, less their origins, with each missing number at its column's mean."""
     filled = np.where(np.isnan(values), [column.mean for column in columns], values)
     return torch.from_numpy(filled - [column.origin for column in columns]).float()
-
-
-def check_values(
-    path: Path, columns: list[Column], values: np.ndarray, bounds: Bounds | None
-) -> None:
-    """Refuse rows that are out of bounds, or break a rule, before any attack."""
-    moving = values[:, [not column.frozen for column in columns]]
-    Range.of(torch.from_numpy(moving[~np.isnan(moving)])).check(bounds, str(path))
-    check_rules(columns, values, str(path))
 
 
 def open_like(path: Path, schema: Schema, lines: Sequence[int] | None = None) -> tuple[Table, str]:
@@ -255,41 +238,18 @@ def _training_order(table: Table, schema: Schema) -> list[int]:
     return list(dict.fromkeys([*places, *range(len(table.names))]))
 
 
+def _numeric_places(table: Table, schema: Schema, decimal: str) -> set[int]:
+    """Those of the numeric features, and of any other text that is all numbers."""
+    features = {table.index(column.name): column for column in schema.columns or ()}
+    others = table.written - features.keys()
+    # Among numbers, a class such as `none` would be a gap.
+    if not all(math.isfinite(to_number(name, ".")) for name in schema.classes or ()):
+        others -= {table.find(schema.reading["label"])}
+    numeric = {place for place, column in features.items() if column.categories is None}
+    return numeric | {place for place in others if _are_numbers(table.columns[place], decimal)}
+
+
 def _are_numbers(cells: pd.Series, decimal: str) -> bool:
     """Whether nothing is lost if the text of a column that is no feature becomes numbers."""
     values = to_numbers(cells, decimal)
     return not (np.abs(values) > 2**53).any() and not any(map(LEADING_ZERO.fullmatch, cells))
-
-
-def _numbers_like(cells: pd.Series, values: np.ndarray, before: np.ndarray) -> pd.Series:
-    """The new `values` of a column, in the type of its `cells` if that can hold them."""
-    change = np.nan_to_num(values - before)
-    if cells.dtype.kind == "f":
-        return pd.Series(values).astype(cells.dtype)
-    if (change % 1).any() or np.nanmax(np.abs(values)) >= 2**63:
-        return pd.Series(values)
-    wide = cells.astype("Int64" if cells.isna().any() else "int64") + change.astype(np.int64)
-    limits = np.iinfo(f"{cells.dtype.kind}{cells.dtype.itemsize}")
-    fits = limits.min <= np.nanmin(values) and np.nanmax(values) <= limits.max
-    return wide.astype(cells.dtype) if fits else wide
-
-
-def _value_named(name: str, cells: pd.Series) -> Any:
-    """A category that none of the `cells` shows, in their type."""
-    if not name:
-        return None
-    typed = cells.cat.categories.to_series() if cells.dtype == "category" else cells
-    if typed.dtype.kind == "b" or pd.api.types.infer_dtype(typed) == "boolean":
-        return name == "True"
-    return pd.to_numeric(name, errors="coerce") if is_numeric(typed) else name
-
-
-def _followed_by(cells: pd.Series, values: list[Any]) -> pd.Series:
-    """The cells and then the values, in the cells' type if that can hold them."""
-    further, dtype = pd.Series(values, dtype=object), cells.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        new = [value for value in further.dropna().unique() if value not in dtype.categories]
-        cells = cells.cat.add_categories(new) if new else cells
-    elif further.isna().any() and isinstance(dtype, np.dtype) and dtype.kind in "iub":
-        cells = cells.astype(object if dtype.kind == "b" else float)
-    return pd.concat([cells, further.astype(cells.dtype)], ignore_index=True)

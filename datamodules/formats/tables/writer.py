@@ -14,10 +14,10 @@ from flowdro.datamodules.core.labels import Labels
 from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.formats.base import Mover, Order, Rewritten, read_only
 from flowdro.datamodules.formats.tables.cells import from_number
-from flowdro.datamodules.formats.tables.columns import far_notes, missing_notes, note
+from flowdro.datamodules.formats.tables.columns import check_values, far_notes, missing_notes, note
 from flowdro.datamodules.formats.tables.frames import cells_of, frame_of, is_numeric
 from flowdro.datamodules.formats.tables.label_column import label_values, unlabelled
-from flowdro.datamodules.formats.tables.rows import TableRows, check_values, open_like
+from flowdro.datamodules.formats.tables.rows import TableRows, open_like
 from flowdro.datamodules.formats.tables.table import Save, Table
 
 
@@ -29,7 +29,7 @@ def rewrite_table(source: Path, out: Path, schema: Schema, mover: Mover) -> Rewr
     cells = list(table.columns)
     for place in rows.places:
         new = changed.iloc[:, place]
-        if place in table.written - rows.written:
+        if place in table.written and place not in rows.written:
             # A cell that has not moved keeps its spelling.
             differs = new.notna() & (new != rows.frame.iloc[:, place].to_numpy())
             new = cells[place].mask(differs, new.map(_as_cell(schema, decimal)))

@@ -6,7 +6,7 @@ from functools import cache
 from flowdro.datamodules.adapters.user_module import prepare_datamodule, read_datamodule
 from flowdro.datamodules.core.duplicates import duplicate_notes
 from flowdro.datamodules.core.options import DataSource
-from flowdro.datamodules.core.partition import capped, joined
+from flowdro.datamodules.core.partition import capped
 from flowdro.datamodules.core.ranges import PIXELS, Range
 from flowdro.datamodules.core.samples import TensorSamples
 from flowdro.datamodules.core.splits import SplitDataModule, Splits
@@ -25,8 +25,6 @@ def open_data(source: DataSource) -> Splits:
         Range(*PIXELS).check(source.bounds, source.data)
         splits = _built_in(source).read()
         splits = replace(splits, schema=replace(splits.schema, bounds=source.bounds or PIXELS))
-        if source.protected:
-            splits = replace(splits, train=joined(splits.train, splits.val))
     else:
         splits = read_datamodule(source)
     parts = (splits.train, splits.val, splits.test)
@@ -34,8 +32,7 @@ def open_data(source: DataSource) -> Splits:
     train, val, test = map(loaded, parts)
     # Decoding every image of a folder that exceeds memory once more would take too long.
     is_quick = isinstance(train, TensorSamples) or (source.format and source.files()[0].is_file())
-    is_asked = not (source.is_built_in or source.protected)
-    notes = duplicate_notes(train, test) if is_quick and is_asked else []
+    notes = duplicate_notes(train, test) if is_quick and not source.is_built_in else []
     lines = None if splits.test_lines is None else capped(splits.test_lines, source)
     notes = splits.notes + notes
     return replace(splits, train=train, val=val, test=test, notes=notes, test_lines=lines)

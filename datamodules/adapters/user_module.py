@@ -80,8 +80,6 @@ def _completed(given: dict[Part, Samples], source: DataSource) -> tuple[list[Sam
     """All three parts. Those that are missing are held out of the first that is there."""
     if not given:
         raise InputError(f"{source.data} has no loaders. Give it a train_dataloader().")
-    if source.protected:
-        return [next(iter(given.values()))] * 3, []
     parts, notes = dict(given), []
     if set(given) == {"train", "val"}:
         # The model has seen its training data, which would make a flattering test.

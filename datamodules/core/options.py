@@ -103,7 +103,6 @@ class DataSource:
     `rules` are those of a table's columns, as `with_rules` takes them. With `assume_rules` they go
     over those that its values show, and outliers have no part in its units.
     `model_reads` names the columns that a model which takes the rows themselves is given.
-    If `protected`, all of `data` is training data, and how one sample is read depends on no other.
     """
 
     data: str
@@ -118,7 +117,6 @@ class DataSource:
     data_dir: str | None = None
     loader: LoaderConfig = field(default_factory=LoaderConfig)
     shifted: bool = False
-    protected: bool = False
     rules: dict[Any, Any] = field(default_factory=dict)
     assume_rules: bool = False
     model_reads: tuple[str, ...] | None = None

@@ -59,13 +59,11 @@ def divide(strata: Tensor, fractions: list[float], seed: int) -> list[Tensor]:
 
 
 def three_ways(
-    files: Sequence[StreamedSamples], source: DataSource, *, stratified: bool = True
+    files: Sequence[StreamedSamples], source: DataSource
 ) -> tuple[Samples, Samples, Samples]:
     """Training, validation and test samples. A second of `files` is the test data."""
     data, *test = files
-    if source.protected:
-        return data, files[-1], files[-1]
-    is_classes = stratified and data.y.dtype == torch.int64
+    is_classes = data.y.dtype == torch.int64
     strata = data.y if is_classes else torch.zeros(len(data), dtype=torch.int64)
     fractions = [source.loader.val_fraction] + [source.loader.test_fraction] * (not test)
     train, val, *held = map(data.subset, divide(strata, fractions, source.seed))

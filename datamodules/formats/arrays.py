@@ -260,8 +260,6 @@ def _describe(inputs: Inputs, source: DataSource) -> tuple[Inputs, Schema, list[
     may_be_pixels = is_image or (inputs.array.dtype == np.uint8 and source.loader.layout is None)
     own_units = source.normalized or (source.bounds is not None and source.bounds[1] > 1)
     scale = 255 if may_be_pixels and inputs.looks_like_bytes and not own_units else 1
-    if source.protected:
-        scale = _public_scale(inputs, source, is_image, scale)
     bounds, notes = find_bounds(inputs.found / scale, source, pixels=is_image or scale == 255)
     if scale == 255:
         notes.append(
@@ -280,19 +278,6 @@ def _describe(inputs: Inputs, source: DataSource) -> tuple[Inputs, Schema, list[
     }
     schema = Schema("image" if is_image else "array", shape, bounds=bounds, reading=reading)
     return replace(inputs, shape=shape, channels_last=last, scale=scale), schema, notes
-
-
-def _public_scale(inputs: Inputs, source: DataSource, is_image: bool, by_values: int) -> int:
-    """The scale by the array's type alone, since one sample could change what its values tell."""
-    if len(inputs.shape) == 2 and not is_image and source.loader.layout is None:
-        raise InputError(f"say whether {inputs.array} holds images: set --loader.layout.")
-    scale = 255 if is_image and inputs.array.dtype == np.uint8 else 1
-    if by_values > scale:
-        raise InputError(
-            f"only the private values of {inputs.array} tell that they are pixels from 0 to 255. "
-            "Save them as uint8, with height and width as axes, or as floats from 0 to 1."
-        )
-    return scale
 
 
 def _usual_layout(inputs: Inputs) -> str:

@@ -1,14 +1,9 @@
 """What the types of a DataFrame's columns mean, and how moved cells keep them."""
 
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from flowdro.base.text import tidied
-from flowdro.datamodules.formats.tables.file import CHUNK_CELLS, Chunk, TableFile
 
 _NUMBERS_AS_OBJECTS = ("decimal", "floating", "integer", "mixed-integer-float")
 
@@ -78,21 +73,3 @@ def followed_by(cells: pd.Series, values: list[Any]) -> pd.Series:
     elif further.isna().any() and isinstance(dtype, np.dtype) and dtype.kind in "iub":
         cells = cells.astype(object if dtype.kind == "b" else float)
     return pd.concat([cells, further.astype(cells.dtype)], ignore_index=True)
-
-
-def frame_table(frame: pd.DataFrame, path: Path = Path("the DataFrame")) -> TableFile:
-    """The table with the frame's names on its first line, and then its rows."""
-    header = [str(name) for name in frame.columns]
-
-    def records() -> Iterator[tuple[int, list[str]]]:
-        yield 1, [*header]
-        for first in range(0, len(frame), size := 1 + CHUNK_CELLS // (len(header) or 1)):
-            yield from enumerate(frame_chunk(frame.iloc[first : first + size]).rows, first + 2)
-
-    return TableFile(path, [*map(tidied, header)], records, header_line=1, frame=frame)
-
-
-def frame_chunk(frame: pd.DataFrame) -> Chunk:
-    """Every row as text, even one that holds nothing."""
-    rows = [*map(list, zip(*(cells_of(column) for _, column in frame.items()), strict=True))]
-    return Chunk(rows, rows, [*range(2, len(rows) + 2)])

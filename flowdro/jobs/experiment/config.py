@@ -136,7 +136,7 @@ class ExperimentConfig(JobConfig):
             return {"data": source.data} | (draw if source.max_samples else {})
         facts = asdict(replace(source, data="", test_data=None, data_dir=None, freeze=()))
         # What `shifted` changes is in the recipe of each network.
-        del facts["shifted"], facts["protected"], facts["rules"], facts["model_reads"]
+        del facts["shifted"], facts["rules"], facts["model_reads"]
         # It changes only a table's units, and the caches of earlier releases lack it.
         if not (source.assume_rules and source.contents.is_table):
             del facts["assume_rules"]

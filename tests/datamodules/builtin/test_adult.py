@@ -4,8 +4,6 @@ import pytest
 
 from flowdro.base.errors import InputError
 from flowdro.datamodules.builtin.adult import AdultDataModule
-from flowdro.datamodules.core.options import DataSource
-from flowdro.datamodules.sources import open_data
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +39,3 @@ def test_only_missing_or_damaged_files_are_downloaded(real_data, server, tmp_pat
 def test_missing_data_that_cannot_be_downloaded_is_one_message(tmp_path):
     with pytest.raises(InputError, match=r"a1a\.t is missing.*--data_dir"):
         AdultDataModule(data_dir=tmp_path).prepare_data()
-
-
-def test_where_all_rows_are_protected_none_is_held_out(real_data):
-    train = open_data(DataSource("adult", data_dir=str(real_data), protected=True)).train
-    assert (len(train), train.y.sum()) == (30956 + 1605, 7446 + 395)

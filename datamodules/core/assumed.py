@@ -36,6 +36,13 @@ def assume_rules(
     return ruled
 
 
+def as_category(column: Column) -> Column:
+    """A column that a model encodes: it stays like any category, unless it has the user's rule."""
+    if column.frozen or not column.assumed or column.given:
+        return column
+    return replace(column, frozen=True, rule=ColumnRule(), assumed=["category"])
+
+
 def could_be_times(columns: list[Column], seen: Mapping[str, ColumnRule]) -> list[str]:
     """The columns that move under assumed rules, and could hold dates as well as amounts."""
     ranges = {

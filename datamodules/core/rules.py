@@ -21,7 +21,12 @@ from flowdro.datamodules.core.schema import Column, ColumnRule
 
 _DIRECTIONS = {"up": 1, "down": -1, "both": 0}
 _NUMERIC = ("low", "high", "integer", "direction", "scale")
-_STAYS = {"constant": "constant", "date": "a date", "identifier": "an identifier"}
+_STAYS = {
+    "category": "a category to the model",
+    "constant": "constant",
+    "date": "a date",
+    "identifier": "an identifier",
+}
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.]\d\d?[-/.]|[- ][^\W\d]{3,9}[- ])\d{4})([ T].*)?"
 )
@@ -159,13 +164,8 @@ def _source(column: Column) -> str:
     if column.frozen:
         is_assumed = column.assumed or (column.categories is not None and not column.may_change)
         return "assumed" if is_assumed else "given"
-    given = [
-        key
-        for key in _NUMERIC
-        if key not in column.assumed and getattr(column.rule, key) != getattr(ColumnRule(), key)
-    ]
     source = "assumed"
-    if given:
+    if column.given:
         source = "partly given" if column.assumed else "given"
     if column.outliers and column.rule.scale is None:
         source += f"; the unit leaves out {counted(column.outliers, 'outlier')}"

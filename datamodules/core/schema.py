@@ -41,7 +41,7 @@ class Column:
 
     Attributes:
         assumed: What comes from the data and not from the user: keys of its `rule`, or why it is
-            frozen, which is `constant`, `date` or `identifier`.
+            frozen, which is `category`, `constant`, `date` or `identifier`.
         outliers: How many values had no part in `mean` and `std`.
     """
 
@@ -58,6 +58,12 @@ class Column:
     @property
     def may_change(self) -> bool:
         return not self.frozen or self.rule.cost is not None
+
+    @property
+    def given(self) -> list[str]:
+        """The keys of its `rule` that the user has set."""
+        unset = vars(ColumnRule())
+        return [k for k, v in vars(self.rule).items() if v != unset[k] and k not in self.assumed]
 
     @property
     def center(self) -> float:

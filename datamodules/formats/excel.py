@@ -44,7 +44,8 @@ class Excel(TableFormat):
             if is_filled(name) or any(map(is_filled, cells[at]))
         )
         rows, notes = data_rows(path, cells.iloc[:, start:], header[start:])
-        columns, written, as_text = [], set(), []
+        columns: list[pd.Series] = []
+        written, as_text = set(), []
         for place, (name, own) in enumerate(rows.items()):
             if not is_filled(header[start + place]) and not any(map(is_filled, own)):
                 continue

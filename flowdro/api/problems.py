@@ -23,6 +23,7 @@ from flowdro.problem.domain import Domain
 from flowdro.problem.estimator import Estimator, make_estimator
 from flowdro.problem.losses import LossFunction
 from flowdro.problem.model import TargetModel, TorchModel
+from flowdro.problem.model_inputs import within_categories
 from flowdro.problem.preflight import check_batch, make_objective, make_target
 from flowdro.problem.problem import Problem
 from flowdro.problem.space import InputSpace, LatentSpace
@@ -127,6 +128,9 @@ def make_problem(
         target = _torch_target(model, loss, domain.to(device), parts, needs_gradients)
         frozen, tried = frozen_names(model), parts[0]
     else:
+        if rows is not None:
+            rows = within_categories(model, rows)
+            schema = replace(schema, columns=rows.columns)
         target, test = _estimator_target(model, loss, schema, test, rows or digits, bounds)
         # These rows know how the model's own data was read.
         tried, rows = test, target.inputs.rows

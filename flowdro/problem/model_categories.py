@@ -105,7 +105,7 @@ def _steps(model: Any, places: list[int]) -> Iterator[tuple[Any, list[int]]]:
             yield from _steps(step, places)
     elif library_of(model) == "sklearn":
         parts = (getattr(model, name, None) for name in _WRAPPED)
-        inner = next((part for part in parts if part is not None), [])
+        inner: Any = next((part for part in parts if part is not None), [])
         for part in inner if isinstance(inner, list) else [inner]:
             yield from _steps(part, places)
 

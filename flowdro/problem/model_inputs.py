@@ -10,7 +10,9 @@ from torch import Tensor
 
 from flowdro.base.errors import InputError
 from flowdro.base.text import name_key
+from flowdro.datamodules.core.assumed import as_category
 from flowdro.datamodules.core.labels import listed
+from flowdro.datamodules.core.rules import with_rules
 from flowdro.datamodules.formats.tables.rows import TableRows
 from flowdro.problem.digits import Digits
 from flowdro.problem.model_categories import booster_categories, encoded_categories
@@ -86,6 +88,16 @@ class ModelInputs:
         if not numeric.keys() >= set(self.wanted.values()):
             return None
         return [numeric[place] for place in self.wanted.values()]
+
+
+def within_categories(model: Any, rows: TableRows) -> TableRows:
+    """The rows, in which numbers that the model encodes as categories are assumed to stay."""
+    known = (ModelInputs.of(model, rows).rows or rows).known
+    columns = [
+        as_category(column) if place in known else column
+        for column, place in zip(rows.columns, rows.places, strict=True)
+    ]
+    return replace(rows, columns=with_rules(columns, {}))
 
 
 def _by_name(names: Any, rows: TableRows) -> dict[Any, int]:

@@ -131,3 +131,13 @@ def test_a_file_of_arrays_that_float32_would_blur_is_refused_for_such_a_model(tm
     np.savez(path, x=x + 1.7e9, y=x[:, 0] > 0)
     with pytest.raises(flowdro.InputError, match="Parquet or CSV"):
         digits_of(open_data(DataSource(str(path))))
+
+
+def test_a_number_that_the_model_encodes_stays_like_any_category():
+    table = pd.read_csv(io.StringIO(text_of([1, 2, 3])))
+    x, y = table[["a", "c"]], table.y
+    encoder = make_column_transformer((OneHotEncoder(), ["c"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression()).fit(x, y)
+    result = flowdro.assess(model, (x[:20], y[:20]), radius=1, shifts=["any"])
+    assert result.rules.rule[1] == "stays: a category to the model"
+    assert result.certified <= result.worst == pytest.approx(model.score(result.rows, y[:20]))

@@ -70,7 +70,7 @@ def _known_values(cells: Sequence[str], usual: list[Any], known: Sequence[Any]) 
     alike: dict[str, list[Any]] = {}
     for name, value in zip(cells_of(pd.Series(known, dtype=object)), known, strict=True):
         alike.setdefault(tidied(name), []).append(value)
-    values = []
+    values: list[Any] = []
     for cell, value in zip(cells, usual, strict=True):
         matches = alike.get(tidied(cell), [])
         if cell in exact:

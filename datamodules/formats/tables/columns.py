@@ -41,7 +41,8 @@ def choose_columns(
     )
     wanted = keep | categorical | freeze
     ruled = {name_key(str(name)) for name, rule in source.rules.items() if rule != "fixed"}
-    columns, left_out, unseen = [], defaultdict(list), []
+    columns, unseen = [], []
+    left_out: dict[str, list[str]] = defaultdict(list)
     for place, name in enumerate(first.names):
         if name == label or name in drop:
             continue

@@ -159,7 +159,7 @@ def make_estimator(
 ) -> Estimator:
     """The model as a target, once its answers on all the clean samples have proved sound."""
     model = adapted(model)
-    if classes is None and hasattr(model, "classes_"):
+    if classes is None and len(getattr(model, "classes_", ())):
         raise InputError(
             "the model is a classifier, and the labels are taken for quantities. Check the label, "
             "and give no loss but 'cross-entropy'."

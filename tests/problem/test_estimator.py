@@ -1,5 +1,6 @@
 """Which output is which class, and what the outputs mean: against the model's own decisions."""
 
+import catboost
 import lightgbm
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import xgboost
 from scipy import special
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from flowdro.base.errors import InputError
@@ -113,8 +115,10 @@ def test_a_threshold_of_the_models_own_holds_where_no_clean_row_shows_it():
 
 def test_a_regressor_on_whole_numbers_is_a_regression():
     booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(X, THREE), 2)
-    for model in (DecisionTreeRegressor().fit(X, THREE), booster):
-        assert read_labels(THREE, model, None)[0] is None
+    cats = catboost.CatBoostRegressor(iterations=2, verbose=0, thread_count=1).fit(X, THREE)
+    for model in (DecisionTreeRegressor().fit(X, THREE), booster, cats, make_pipeline(cats)):
+        target, classes, _ = target_of(model, THREE)
+        assert (classes, target.kind) == (None, "values")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def test_a_model_that_takes_an_absent_entry_for_a_gap_gets_sparse_rows():
     x, y = sparse.coo_array(X[:20]), Y[:20]
     result = flowdro.assess(MODEL, (x, y), radius=0.2, shifts=["any"], steps=4)
     assert result.clean == MODEL.score(x.tocsr(), y) > MODEL.score(X[:20], y)
-    assert result.worst == MODEL.score(sparse.csr_matrix(result.points_under("any").numpy()), y)
+    assert result.worst == MODEL.score(sparse.csr_matrix(result.rows.to_numpy()), y)
     # Putting a small value to 0 leaves it out.
     zeroed = X[:20] * np.c_[np.abs(X[:20, 0]) > 0.2, np.ones(20)]
     assert result.certified <= result.worst <= MODEL.score(sparse.csr_matrix(zeroed), y)

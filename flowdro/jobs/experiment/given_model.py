@@ -117,7 +117,7 @@ def _as_model_means(config: ExperimentConfig, model: Any, splits: Splits) -> Dat
     if not config.has_own_model or source.is_built_in or source.loader.classes:
         return source
     if read is None:
-        is_classifier = hasattr(model, "classes_") and source.task is None
+        is_classifier = len(getattr(model, "classes_", ())) > 0 and source.task is None
         return replace(source, task="classification") if is_classifier else source
     classes: list[str] | None = sorted_classes(read)
     if model is not None and not isinstance(model, nn.Module):

@@ -70,12 +70,14 @@ def given_problem(
             if isinstance(sample_weight, str) and sample_weight in frame:
                 rules[sample_weight] = "fixed"
             rows = table_of(frame, rules, shifted=not is_torch, train=_frame_of(train))
-        elif isinstance(data[0], np.ndarray) and data[0].dtype in (np.float64, np.int64):
-            # As a table, a column far from zero gets an origin.
-            if is_blurred(data[0]):
-                rows = table_of(data[0], {}, shifted=True)
-            elif data[0].ndim > 1 and digits is None:
-                digits = Digits(data[0])
+        elif isinstance(data[0], np.ndarray) and digits is None:
+            array, is_wide = data[0], data[0].dtype in (np.float64, np.int64)
+            has_gaps = array.ndim == 2 and array.dtype.kind == "f" and np.isnan(array).any()
+            # As a table, it keeps its gaps, and a column far from zero gets an origin.
+            if has_gaps or (is_wide and is_blurred(array)):
+                rows = table_of(array, {}, shifted=True)
+            elif is_wide and array.ndim > 1:
+                digits = Digits(array)
         data = (data[0] if rows is None else rows.samples, y)
     samples = as_samples(data, "test")
     schema = schema_of(data, samples, bounds)

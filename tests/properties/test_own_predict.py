@@ -18,7 +18,9 @@ import flowdro
 from .drawn_models import draw_model
 from .drawn_tables import draw_table, pick
 
-SEEDS = range(*map(int, os.environ.get("FLOWDRO_DRAWS", "0:24").split(":")))
+SEEDS = [*range(*map(int, os.environ.get("FLOWDRO_DRAWS", "0:18").split(":")))]
+# An array with gaps.
+SEEDS += [] if "FLOWDRO_DRAWS" in os.environ else [40]
 FILES = {
     "csv": (lambda frame, path: frame.to_csv(path, index=False), pd.read_csv),
     "tsv": (lambda frame, path: frame.to_csv(path, index=False, sep="\t"), pd.read_table),

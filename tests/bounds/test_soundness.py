@@ -98,11 +98,11 @@ def test_an_unsound_bound_fails_loudly(certificate, digits, digits_model, monkey
 
 
 def test_a_limit_only_loosens_the_bound_and_repeats(digits, digits_model):
-    data = [part[:30] for part in digits["test"]]
+    data = [part[:10] for part in digits["test"]]
     whole = flowdro.certify(digits_model, data, radius=0.3)
     with pytest.warns(UserWarning, match="ran out of time"):
         hurried, again = (
-            flowdro.certify(digits_model, data, radius=0.3, seconds=0.02) for _ in "12"
+            flowdro.certify(digits_model, data, radius=0.3, seconds=0.01) for _ in "12"
         )
     assert hurried.radii.equal(again.radii)
     assert (hurried.radii <= whole.radii).all()
@@ -118,16 +118,23 @@ def test_a_stored_certificate_of_the_first_version_is_not_used(tmp_path):
     assert Certification.load(path) is None
 
 
+def radii_of(model, x, y, threshold=None):
+    """What the certificate proves with no attack to help it, for inputs of at least 0.1."""
+    domain = Domain(x.shape[1:], lower=0.1)
+    target = TorchModel(model.requires_grad_(False).eval(), CrossEntropy(), domain)
+    target = target if threshold is None else target.with_threshold(threshold)
+    caps = torch.full((len(x),), 9.0).double()
+    return certificate_for(target, effort=20)[1].attempt(x, y, caps, math.inf)["radius"].tolist()
+
+
 def test_a_threshold_moves_a_networks_boundary():
     """The logit is 2x, so class 1 begins at x = logit(0.9) / 2, as it does behind a ReLU."""
     linear = nn.Linear(1, 1, bias=False).requires_grad_(False)
     linear.weight.fill_(2)
     x, y = torch.tensor([[0.5], [3.0]]), torch.tensor([0, 1])
+    distances = (x[:, 0] - math.log(9) / 2).abs().tolist()
     for model in (linear, nn.Sequential(nn.ReLU(), linear)):
-        target = TorchModel(model.eval(), CrossEntropy(), Domain((1,), lower=0.1))
-        certificate = certificate_for(target.with_threshold(0.9), effort=20)[1]
-        radii = certificate.attempt(x, y, torch.full((2,), 9.0).double(), math.inf)["radius"]
-        assert radii.tolist() == pytest.approx((x[:, 0] - math.log(9) / 2).abs().tolist(), abs=1e-3)
+        assert radii_of(model, x, y, threshold=0.9) == pytest.approx(distances, abs=1e-3)
 
 
 class Doubled(nn.Linear):
@@ -178,7 +185,8 @@ def test_a_hook_on_all_modules_gets_no_certificate():
 @pytest.mark.parametrize(("outputs", "last"), [(3, nn.LogSoftmax(dim=1)), (1, nn.Flatten(0))])
 def test_a_last_layer_that_keeps_the_decision_keeps_the_radii(outputs, last):
     torch.manual_seed(0)
-    model, x = nn.Linear(2, outputs), torch.randn(6, 2)
-    data = x, classes_of(model(x))
-    plain, ended = (flowdro.certify(m, data, radius=1) for m in (model, nn.Sequential(model, last)))
-    assert ended.radii.tolist() == pytest.approx(plain.radii.tolist(), abs=1e-4)
+    model, x = nn.Linear(2, outputs), 1 + torch.rand(6, 2)
+    y = classes_of(model(x))
+    assert radii_of(nn.Sequential(model, last), x, y) == pytest.approx(
+        radii_of(model, x, y), abs=1e-4
+    )

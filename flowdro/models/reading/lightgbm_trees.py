@@ -35,7 +35,7 @@ def read_lightgbm(model: Any) -> Ensemble:
         for at, tree in enumerate(stored["tree_info"])
     ]
     features = partial(_features, booster.pandas_categorical)
-    return Ensemble(Nodes(trees), partial(booster.predict, raw_score=True), features)
+    return Ensemble(Nodes(trees), partial(model.predict, raw_score=True), features)
 
 
 def lightgbm_link(model: Any) -> Link:

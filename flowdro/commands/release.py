@@ -66,7 +66,8 @@ def _check_declared(searched: ParetoConfig) -> None:
     if source.contents.is_table:
         taken, flags = "means, categories and classes", ["--schema"]
     else:
-        taken, declared = "classes or its shape", {"--loader.classes": loader.classes}
+        taken = "classes or its shape"
+        declared: dict[str, object] = {"--loader.classes": loader.classes}
         if source.format == "images":
             declared |= {"--loader.image_size": loader.size, "--loader.channels": loader.channels}
         flags = [flag for flag, value in declared.items() if value is None]

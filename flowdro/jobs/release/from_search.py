@@ -53,7 +53,7 @@ def train_and_write(
     chosen = _chosen(study, trials, limit, recount)
     settings = study.settings(chosen)
     run = training.mechanism(settings)
-    privacy = asdict(Guarantee.of(run, training.delta)) | {"unit": "row"}
+    privacy: dict[str, Any] = asdict(Guarantee.of(run, training.delta)) | {"unit": "row"}
     if privacy["accountant"] == "PLD":
         grid = grid_for(max(privacy["epsilon"], 0.1), run.steps)
         privacy |= other_neighbours([Noised.of("training", run)], [], training.delta, grid, "row")

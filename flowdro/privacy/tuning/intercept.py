@@ -66,9 +66,9 @@ def output_bias(network: nn.Module, x: Tensor) -> Tensor | None:
     shift = torch.arange(1, before.shape[1] + 1).to(before) / before.shape[1]
     for name, parameter in reversed(trainable(trial).items()):
         if parameter.shape == shift.shape:
-            parameter += shift
+            parameter.add_(shift)
             moved = trial(x).reshape(len(x), -1) - before - shift
-            parameter -= shift
+            parameter.sub_(shift)
             # A final log-softmax moves all logits alike, which changes no probability.
             common = moved[:, :1] if len(shift) > 1 else 0
             if (moved - common).abs().max() < 1e-3:

@@ -57,7 +57,7 @@ def estimate(measure: Measure, noised: np.ndarray, std: float) -> tuple[float, l
         nudged[cell] += 1e-3
         slope = (measure.error(nudged) - error) / 1e-3
         # One more than was seen, or a cell that happens to be empty would count as certain.
-        variance += slope**2 * (max(noised[cell], 0) + 1 + std**2)
+        variance += slope**2 * (max(float(noised[cell]), 0) + 1 + std**2)
     reach = _Z * variance**0.5
     return _within_0_and_1(error), [_within_0_and_1(error - reach), _within_0_and_1(error + reach)]
 

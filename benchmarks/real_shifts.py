@@ -2,6 +2,7 @@
 
     python benchmarks/real_shifts.py                    # the tables that were read once
     python benchmarks/real_shifts.py --tables design    # those on which it was designed
+    python benchmarks/real_shifts.py --speed            # the time of all four sets
 
 A model is trained on a source, and tested on a third of it that is held out. One other domain is
 the target. The history is the domains between the two in time, or with no order, all the rest.
@@ -20,19 +21,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from harness import hardware, kept, parser_for, verdict
+from harness import hardware, kept, parser_for, read_adult, verdict
 from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, root_mean_squared_error
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import flowdro
+from flowdro.ambiguity.history.forecast import prediction_bound
 from flowdro.base.places import data_dir
 
 Pair = tuple[pd.DataFrame, pd.Series]
@@ -158,6 +164,14 @@ class Trial:
         options = {"history": past, "ordered": self.table.ordered, "confidence": CONFIDENCE}
         return flowdro.assess(self.model, self.test, train=self.train, shifts=[], **options)
 
+    def forecast(self, result: Any, domains: np.ndarray) -> float:
+        """History's figure from some of a result's domains, without measuring those again."""
+        table, harm = result.tables["history"].iloc[domains], result.metric.harm
+        harms, errors = harm(table[result.metric.name].to_numpy()), table["se"].to_numpy()
+        ordered = self.table.ordered
+        bound = prediction_bound(harms, errors, harm(result.clean), CONFIDENCE, ordered=ordered)
+        return max(harm(bound), 0)
+
     def cases(self) -> list[dict[str, Any]]:
         """Each target's real figure, by scikit-learn, beside the forecasts for it."""
         domains, ordered = self.domains, self.table.ordered
@@ -176,9 +190,9 @@ class Trial:
         worst, rows = min if self.table.classifies else max, []
         for target in targets.tolist():
             past = places[:target] if ordered else rng.permutation(np.delete(places, target))
-            four = self.history([domains[at] for at in past[-4:]])
+            four = self.forecast(whole, past[-4:])
             row = {"target": target, "real": real[target], "history": forecasts[target]}
-            row |= {"four domains": figure(four, "history"), "no labels": blind[target]}
+            row |= {"four domains": four, "no labels": blind[target]}
             row |= {"worst past": worst(real[past]), "worst of four": worst(real[past[-4:]])}
             rows.append(row | shared)
         return rows
@@ -248,13 +262,38 @@ def report(table: pd.DataFrame) -> None:
     verdict("the scenario's relative miss", table["scenario's miss"].max(), most=1e-6)
 
 
+def speed(quick: bool) -> None:
+    """Time all four sets on Adult's test rows, for 100 trees behind a one-hot pipeline."""
+    rows, test = (part[:600] if quick else part for part in read_adult())
+    train, past = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+
+    def pair(frame: pd.DataFrame) -> Pair:
+        return frame.drop(columns="income"), frame["income"]
+
+    text = OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")
+    trees = LGBMClassifier(n_estimators=2 if quick else 100, n_jobs=1, verbose=-1)
+    model = make_pipeline(make_column_transformer(text, remainder="passthrough"), trees)
+    model.fit(*pair(train))
+    real = {"reference": pair(past[past["age"] > 40]), "history": pair(past)}
+    options = {"train": pair(train), "domain": "occupation", "radius": 0.2, **real}
+    assess, started = flowdro.assess, time.process_time()
+    result = assess(model, pair(test), shifts=["drift", "subgroup"], **options)
+    verdict(f"processor seconds for {len(test):,} rows", time.process_time() - started, most=30)
+    for row in result.shifts.itertuples():
+        print(f"{row.shift:10} {row.value:.1%}  {row.description}")
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--tables", choices=["test", "design"], default="test")
     parser.add_argument("--out", type=Path, help="keeps the cases, so that a run can go on")
+    parser.add_argument("--speed", action="store_true", help="time the sets on Adult instead")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", ConvergenceWarning)
+    if arguments.speed:
+        speed(arguments.quick)
+        return
     chosen = {"test": test_tables, "design": design_tables}[arguments.tables]
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

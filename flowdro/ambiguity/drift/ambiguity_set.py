@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,15 @@ from flowdro.problem.shift import Shift
 _SEARCHED_ROWS, _GENERATIONS, _FINALISTS, _NAMED_COLUMNS = 2000, 10, 9, 4
 # The curve's radii, as multiples of the set's. Its searches are made at a few, and are brief.
 _CURVE = 2.0 ** (np.r_[-18:-6:2, -6:18, 18:25:2] / 6)
-_ANCHORS, _ANCHOR_GENERATIONS, _CURVE_ROWS = np.array([0.25, 2, 4, 12]), 1, 600
+_ANCHORS, _ANCHOR_GENERATIONS, _CURVE_ROWS = np.array([0.25, 2, 4, 12]), 2, 600
+
+
+class Change(NamedTuple):
+    """That of one column, in its own units and in those of distance."""
+
+    column: str
+    change: float
+    distance: float
 
 
 class Drift(AmbiguitySet):
@@ -63,7 +72,10 @@ class Drift(AmbiguitySet):
         )
         curve = curve.assign(**{f"attacked_{self.metric.name}": values})
         curve = curve.drop(columns=["drift", "harm"])
-        tables = {"drift": self._changes(self._drift), "drift_curve": curve}
+        tables = {
+            "drift": pd.DataFrame(self._changes(self._drift), columns=Change._fields),
+            "drift_curve": curve,
+        }
         notes = ["The drift is a scenario and no forecast: nothing says that the data will go so."]
         return replace(worst, curve=curve, tables=tables, notes=notes + self._unseen_rows(worst))
 
@@ -85,41 +97,41 @@ class Drift(AmbiguitySet):
         starts = search.starts(radius)
         evolved = search.evolved(starts, radius, _GENERATIONS)
         # The rows that the search has seen may favour the wrong end of a line.
-        directions = np.array([evolved[0], -evolved[0]])
-        few = self._everyone.on(self._searched_rows[:_CURVE_ROWS])
-        for each in radius * _ANCHORS:
-            best = few.evolved(few.starts(each), each, _ANCHOR_GENERATIONS)[0]
-            directions = np.vstack([directions, best])
-        radii, drifts = [0.0], [0 * starts[0]]
-        for each in radius * _CURVE:
-            chosen = search.stretched(directions, each)
-            if each == radius:
-                chosen = np.vstack([search.best(starts, _FINALISTS), evolved, chosen])
-            else:
-                chosen = few.best(chosen, 1)
-            radii += [each] * len(chosen)
-            drifts += [*chosen]
+        ends = search.stretched(np.array([evolved[0], -evolved[0]]), radius)
+        tried = [(0.0, 0 * starts[0]), *self._along_curve(ends, radius)]
+        tried += [(radius, each) for each in (*search.best(starts, _FINALISTS), *evolved, *ends)]
+        radii, drifts = zip(*sorted(tried, key=lambda pair: pair[0]), strict=True)
         harms = self._everyone.harms(np.array(drifts))
         leaders = [harms[: at + 1].argmax() for at in range(len(harms))]
         path = {"radius": radii, "drift": [drifts[at] for at in leaders], "harm": harms[leaders]}
-        return pd.DataFrame(path).drop_duplicates("radius", keep="last")
+        return pd.DataFrame(path).drop_duplicates("radius", keep="last").reset_index(drop=True)
+
+    def _along_curve(self, directions: np.ndarray, radius: float) -> list[tuple[float, np.ndarray]]:
+        """Each radius of the curve with a harmful drift, in those directions or a few more."""
+        search, radii = self._everyone.on(self._searched_rows[:_CURVE_ROWS]), radius * _CURVE
+        for each in radius * _ANCHORS:
+            best = search.evolved(search.starts(each), each, _ANCHOR_GENERATIONS)[0]
+            directions = np.vstack([directions, best])
+        options = np.array([search.stretched(directions, each) for each in radii])
+        harms = search.harms(np.vstack(options)).reshape(len(radii), -1)
+        return list(zip(radii, options[np.arange(len(radii)), harms.argmax(axis=1)], strict=True))
 
     @cached_property
     def _drift(self) -> np.ndarray:
         return self._path["drift"][self._path["radius"] <= self.size(Shift())].iloc[-1]
 
-    def _changes(self, drift: np.ndarray) -> pd.DataFrame:
-        """Each column's change in its own units and in those of distance, the greatest first."""
+    def _changes(self, drift: np.ndarray) -> list[Change]:
+        """Those of the columns that move, the greatest first."""
         names = self.clean.features.columns
         scale = self.problem.target.domain.scale.flatten().numpy(force=True)
-        table = pd.DataFrame({"change": drift * scale, "distance": np.abs(drift)})[: len(names)]
-        table.insert(0, "column", names)
-        return table[table["distance"] > 0].sort_values("distance", ascending=False, kind="stable")
+        moved = np.argsort(-np.abs(drift), kind="stable")[: np.count_nonzero(drift)]
+        return [Change(names[at], drift[at] * scale[at], abs(drift[at])) for at in moved]
 
     def _in_words(self, drift: np.ndarray) -> str:
         changes = self._changes(drift)
-        named = changes[changes["distance"] >= 0.1 * changes["distance"].max()][:_NAMED_COLUMNS]
-        words = [f"{row.column} {float(f'{row.change:.3g}'):+,.12g}" for row in named.itertuples()]
+        named = [each for each in changes if each.distance >= 0.1 * changes[0].distance]
+        named = named[:_NAMED_COLUMNS]
+        words = [f"{each.column} {float(f'{each.change:.3g}'):+,.12g}" for each in named]
         if len(changes) > len(named):
             words.append(f"and {counted(len(changes) - len(named), 'smaller change')}")
         return ", ".join(words) or "none"

@@ -6,8 +6,8 @@
 
 A model is trained on a source, and tested on a third of it that is held out. One other domain is
 the target. The history is the domains between the two in time, or with no order, all the rest.
-A case is one model and one target. It needs the tables of docs/shifts.md in the folder `shifts`
-among the data sets.
+A case is one model and one target. `drift` and `any` are slow, and run on each table's first source
+only. It needs the tables of docs/shifts.md in the folder `shifts` among the data sets.
 """
 
 import tempfile
@@ -230,10 +230,11 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     unit = np.where(table["classifies"], 0.01, -0.01 * table["clean"])
     rows = {}
     for name in FIGURES:
-        slack = (table["real"] - table[name]) / unit
-        targets = table.groupby(["table", "source", "target"])[["real", name]]
+        slack = ((table["real"] - table[name]) / unit).dropna()
+        targets = table.dropna(subset=name).groupby(["table", "source", "target"])[["real", name]]
         ranks = [group.corr("spearman").fillna(0).iloc[0, 1] for _, group in targets]
         rows[name] = {
+            "cases": len(slack),
             "holds": (slack >= -1e-9).mean(),
             "median slack": slack.median(),
             "pinball": np.maximum((1 - CONFIDENCE) * slack, -CONFIDENCE * slack).mean(),
@@ -246,7 +247,7 @@ def report(table: pd.DataFrame) -> None:
     classes = table[table["classifies"]]
     parts = [*table.groupby("table", sort=False), ("all classes", classes), ("all", table)]
     for name, part in parts:
-        print(f"\n{name}: {len(part)} cases\n{summary(part).round(3)}")
+        print(f"\n{name}\n{summary(part).round(3)}")
     whole, by_class = summary(table), summary(classes)
     print()
     verdict("history holds", whole.loc["history", "holds"], least=0.85)
@@ -301,7 +302,8 @@ def main() -> None:
         for name, trial in trials(quick_tables(), 2) if arguments.quick else trials(chosen(), None):
             shared = {"table": trial.table.name, "classifies": trial.table.classifies}
             shared["source"] = trial.source[0]
-            shared |= kept(folder / f"{name}-radius.json", trial.by_radius)
+            if trial.source == trial.table.sources[0]:
+                shared |= kept(folder / f"{name}-radius.json", trial.by_radius)
             rows += [shared | row for row in kept(folder / f"{name}.json", trial.cases)]
     report(pd.DataFrame(rows))
     print(f"{time.process_time():.0f} processor seconds on {hardware(torch.device('cpu'))}")

@@ -127,6 +127,8 @@ def users_files(tmp_path_factory, digits):
         people |= {"sex": rng.choice([*"fm"], 200), "occupation": rng.choice([*"abc"], 200)}
         people["income"] = np.where(people["hours"] > 5, "high", "low")
         pd.DataFrame(people).to_csv(folder / f"{name}.csv", index=False)
+    past = pd.DataFrame(people).assign(year=2020 + np.arange(200) % 4)
+    past.to_csv(folder / "past.csv", index=False)
     rules = re.search("# rules.yaml(.*?)```", (ROOT / "docs/tables.md").read_text(), re.DOTALL)
     (folder / "rules.yaml").write_text(rules[1])
     (folder / "schema.yaml").write_text(SCHEMA)

@@ -52,12 +52,6 @@ class Population:
         )
         return Population(problem, evaluator)
 
-    @property
-    def _batch_size(self) -> int:
-        """A call to a model without gradients costs much the same for few rows as for many."""
-        own = self.evaluator.config.batch_size
-        return own if self.problem.target.differentiable else max(own, _ROWS_IN_A_CALL)
-
     def shifted(self, shift: Shift) -> "Population":
         return Population(self.problem, self.evaluator, shift)
 
@@ -72,8 +66,7 @@ class Population:
     @cached_property
     def result(self) -> AttackResult:
         points = self.shift.points
-        config = replace(self.evaluator.config, batch_size=self._batch_size)
-        evaluator = replace(self.evaluator.quiet(), config=config)
+        evaluator = in_few_calls(self.evaluator.quiet())
         return evaluator.measure(lambda rows, x, y: x if points is None else points[rows].to(x))
 
     @property
@@ -127,6 +120,15 @@ class Population:
         if scores is not None:
             known += [pd.Series(each) for each in scores.numpy().T[:_MOST_SCORES]]
         return pd.DataFrame(dict(enumerate(known)), index=range(len(self)))
+
+
+def in_few_calls(evaluator: AttackEvaluator) -> AttackEvaluator:
+    """For one pass over a table: a call to a pipeline costs much the same for few rows or many."""
+    target, config = evaluator.target, evaluator.config
+    if not isinstance(target, Estimator) or len(target.domain.shape) > 1:
+        return evaluator
+    size = max(config.batch_size, _ROWS_IN_A_CALL)
+    return replace(evaluator, config=replace(config, batch_size=size))
 
 
 def inputs_of(samples: Samples) -> Tensor:

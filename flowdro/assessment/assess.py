@@ -2,6 +2,7 @@
 
 import sys
 
+from flowdro.ambiguity.population import in_few_calls
 from flowdro.ambiguity.registry import SETS
 from flowdro.ambiguity.settings import AssessmentSettings
 from flowdro.assessment.breakdown import column_place
@@ -61,7 +62,7 @@ def assess_problem(
     """Measure the metric on the clean data, and under the worst shift of each ambiguity set."""
     names = sets_for(problem, settings)
     evaluator = _evaluator(problem, metric, settings, listener or ProgressListener())
-    clean = evaluator.clean()
+    clean = in_few_calls(evaluator).clean()
     evaluator.listener.end(evaluator.stage)
     worst_shifts = {}
     for name in names:

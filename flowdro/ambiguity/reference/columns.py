@@ -45,16 +45,19 @@ def in_words(moved: pd.DataFrame, most: int) -> str:
 
 def unit_notes(before: pd.DataFrame, after: pd.DataFrame, name: str) -> Iterator[str]:
     """A warning for each column whose level and spread have both changed manyfold."""
-    for column in before.select_dtypes("number"):
-        old, new = (rows[column].abs().quantile([0.25, 0.5, 0.75]) for rows in (before, after))
-        if not (old.iloc[0] > 0 and old.iloc[2] > old.iloc[0] and new.iloc[0] > 0):
-            continue
-        ratios = np.array([new.iloc[1] / old.iloc[1], np.ptp(new.values) / np.ptp(old.values)])
-        if ratios.min() > _OTHER_UNITS or ratios.max() < 1 / _OTHER_UNITS:
-            yield (
-                f"In {name}, {column!r} is about {_short(ratios[0], 2)} times what it is in the "
-                "data. If it is in other units, convert it and run again."
-            )
+    columns = before.select_dtypes("number").columns
+    old, new = (rows[columns].abs().quantile([0.25, 0.5, 0.75]) for rows in (before, after))
+    levels = new.loc[0.5] / old.loc[0.5]
+    spreads = (new.max() - new.min()) / (old.max() - old.min())
+    grown = (levels > _OTHER_UNITS) & (spreads > _OTHER_UNITS)
+    shrunk = (levels < 1 / _OTHER_UNITS) & (spreads < 1 / _OTHER_UNITS)
+    # A column that is mostly zero, or was constant, has no scale to compare.
+    has_scale = (old.min() > 0) & (new.min() > 0) & np.isfinite(spreads)
+    for column, ratio in levels[(grown | shrunk) & has_scale].items():
+        yield (
+            f"In {name}, {column!r} is about {_short(ratio, 2)} times what it is in the data. If "
+            "it is in other units, convert it and run again."
+        )
 
 
 def _changes(name: str, before: pd.Series, after: pd.Series) -> Iterator[Change]:

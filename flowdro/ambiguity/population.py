@@ -12,6 +12,7 @@ from torch import Tensor
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.progress import SavedProgress
 from flowdro.attacks.result import AttackResult
+from flowdro.base.errors import InputError
 from flowdro.datamodules.core.samples import Samples
 from flowdro.datamodules.core.schema import Schema
 from flowdro.datamodules.formats.tables.rows import TableRows
@@ -34,6 +35,7 @@ class Population:
     problem: Problem
     evaluator: AttackEvaluator
     shift: Shift = field(default_factory=Shift)
+    name: str = "the test data"
 
     def of(self, sample: RealSample) -> "Population":
         """The same model on other samples. Without labels, only the model's outputs mean much."""
@@ -50,10 +52,10 @@ class Population:
             weights=sample.weights,
             progress=SavedProgress(),
         )
-        return Population(problem, evaluator)
+        return Population(problem, evaluator, name=sample.name)
 
     def shifted(self, shift: Shift) -> "Population":
-        return Population(self.problem, self.evaluator, shift)
+        return replace(self, shift=shift)
 
     def __len__(self) -> int:
         return len(self.problem.test)
@@ -67,7 +69,10 @@ class Population:
     def result(self) -> AttackResult:
         points = self.shift.points
         evaluator = in_few_calls(self.evaluator.quiet())
-        return evaluator.measure(lambda rows, x, y: x if points is None else points[rows].to(x))
+        try:
+            return evaluator.measure(lambda rows, x, y: x if points is None else points[rows].to(x))
+        except InputError as error:
+            raise InputError(f"in {self.name}, {error}") from error
 
     @property
     def answers(self) -> Answers:

@@ -127,6 +127,12 @@ def test_rows_that_the_model_has_memorised_do_not_flatter_it():
     assert "trained on rows of 'domain 1', 'domain 2'" in notes
 
 
+def test_domains_without_an_error_do_not_hide_one_that_has_some():
+    flawless = [(x, MODEL.predict(x)) for x, _ in PAST]
+    assert history(flawless, data=flawless[0])[1] == 1
+    assert history([PAST[0], *flawless], data=flawless[0], ordered=True)[1] < 1
+
+
 def test_a_domain_with_one_class_or_a_handful_of_rows_is_left_out_and_named():
     x, y = domain(20)
     past = dict(zip("pqrs", PAST, strict=True)) | {"tiny": (x[:5], y[:5]), "one": (x, 0 * y)}
@@ -142,6 +148,7 @@ def test_a_domain_with_one_class_or_a_handful_of_rows_is_left_out_and_named():
         (PAST[0], {}, "one sample"),
         (PAST[0], {"domain": "site"}, "no DataFrame that has it"),
         (PAST[0], {"domain": "a"}, "20 rows or more"),
+        ([PAST[0], (PAST[1][0] * np.nan, PAST[1][1])], {}, "in domain 2, the model fails"),
         (PAST, {"confidence": 90}, "such as 0.9"),
         ([(x, 0 * y) for x, y in PAST], {"metric": "auc"}, "each has one class"),
     ],

@@ -67,6 +67,8 @@ class History(AmbiguitySet):
         claim = f"with {100 * self.settings.confidence:.4g}% confidence"
         if self._series.is_guessed:
             claim = "unless labels change more than the features show"
+        elif len(self._series.domains) < domains_needed(self.settings.confidence):
+            claim += ", though they are too few to be sure of that"
         return (
             f"Judging by {len(self._series.domains)} past {kind}, the next should beat this "
             f"{claim}. The nearest was {source}, at {value}{changes}."

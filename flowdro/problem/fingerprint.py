@@ -56,8 +56,8 @@ class Fingerprint:
         ]
         # Devices round a network's outputs more differently, and its digest makes up for that.
         share = 1e-4 if weights is None else 1e-2
-        spread = np.linalg.norm(outputs - outputs.mean())
-        return cls(projections, float(share * spread + 1e-6 * np.linalg.norm(outputs)), weights)
+        size = np.linalg.norm(outputs - outputs.mean())
+        return cls(projections, float(share * size + 1e-6 * np.linalg.norm(outputs)), weights)
 
     def matches(self, other: "Fingerprint") -> bool:
         """Whether both are of one model, on the same samples."""

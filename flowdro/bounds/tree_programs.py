@@ -71,7 +71,7 @@ def _constraints(
     leaves, depth = question.paths.shape
     is_binding = ~question.allowed.all(axis=1)
     places = question.paths.ravel(), np.arange(leaves).repeat(depth)
-    below = sparse.csr_array((np.ones(leaves * depth), places), (len(is_binding), leaves))
+    below = sparse.csr_array((np.ones(leaves * depth), places), (len(question.allowed), leaves))
     allowed = question.allowed[is_binding]
     is_own = question.column == question.column[allowed.argmin(axis=1), None]
     into = sparse.csr_array(allowed & is_own, dtype=float)

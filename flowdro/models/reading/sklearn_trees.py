@@ -77,7 +77,7 @@ def read_histogram_boosting(model: Any) -> Ensemble:
         is_leaf = own["is_leaf"].astype(bool)
         categories = {
             at: _members(predictor.raw_left_cat_bitsets[own["bitset_idx"][at]])
-            for at in np.flatnonzero(own["is_categorical"].astype(bool) & ~is_leaf)
+            for at in np.flatnonzero(own["is_categorical"].astype(bool) & ~is_leaf).tolist()
         }
         return Tree(
             feature=columns[own["feature_idx"]],
@@ -114,7 +114,7 @@ def _tree(stored: Any, scores: np.ndarray) -> Tree:
     thresholds = last_below_in_float32(np.where(nearest > stored.threshold, nearest, above))
     left, table, categories = stored.children_left, stored.__getstate__()["nodes"], {}
     if "split_kind" in table.dtype.names:
-        for at in np.flatnonzero((left >= 0) & (table["split_kind"] != _BY_THRESHOLD)):
+        for at in np.flatnonzero((left >= 0) & (table["split_kind"] != _BY_THRESHOLD)).tolist():
             if table["split_kind"][at] != _BY_SET:
                 raise UnreadableError("its trees split categories by a hash")
             categories[at] = _members(table["left_cat_bitset"][at])

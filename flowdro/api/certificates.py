@@ -61,7 +61,8 @@ def certify(
             `nn.Sequential` of usual layers. Any other is refused, with the reason.
         data: As for `assess`, as are `bounds`, `columns`, `train` and `threshold`.
         confidence: That of `population_accuracy`.
-        seconds: A limit on the time for the proof, which can only loosen the bound.
+        seconds: A limit on the proof's work, in about the seconds of one thread. It can only
+            loosen the bound.
     """
     radius = as_number("radius", radius)
     CertificateConfig(confidence=confidence).check()

@@ -12,7 +12,7 @@ from flowdro.attacks.candidates import minimum_norm_result
 from flowdro.attacks.column_moves import ColumnMoves
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.attacks.queries import FiniteDifferences
-from flowdro.attacks.query_search import MistakeSearch, round_shares
+from flowdro.attacks.query_search import QuerySearch, round_shares
 from flowdro.attacks.refine import Refinement
 from flowdro.attacks.result import AttackResult
 from flowdro.datamodules.core.iteration import examples
@@ -62,7 +62,7 @@ class BlackBox(Attack):
         if isinstance(evaluator.objective, Error):
 
             def search(loss: ClassLoss, x: Tensor, y: Tensor) -> Tensor:
-                return MistakeSearch(target, loss, x, y, radius, steps).run(moves, smooth, others)
+                return QuerySearch(target, loss, x, y, radius, steps).run(moves, smooth, others)
 
             return minimum_norm_result(evaluator, evaluator.objective.loss, search, radius)
         results = [evaluator.clean()] if moves is None else [_by_levels(evaluator, moves, radius)]

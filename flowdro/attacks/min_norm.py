@@ -12,8 +12,8 @@ from flowdro.problem.model import TargetModel
 
 # Each round's (target classes, steps as a multiple of the attack's, first shrinkage).
 _ROUNDS = ((9, 0.1, 0.3), (3, 0.5, 0.4), (1, 3.5, 0.7))
-# The last shrinkage of a sample that has met no mistake. Its margin has a local maximum nearby, to
-# which a strong one would lead back.
+# The last shrinkage of a sample that has met no other class. Its margin has a local maximum
+# nearby, to which a strong one would lead back.
 _GENTLE = 0.2
 
 
@@ -36,9 +36,9 @@ def min_norm_attack(
 
     Args:
         radius: A typical distance. No step is much longer than it, or than δ.
-        hint: One more δ to start from, where it is a mistake.
+        hint: One more δ to start from, where it is misclassified.
         others: Samples of several classes. Where gradients lead nowhere, the search starts from
-            the nearest of these that is a mistake.
+            the nearest of these that is misclassified.
 
     References:
         Croce and Hein (2020), Minimally Distorted Adversarial Examples with a Fast Adaptive
@@ -67,7 +67,7 @@ def min_norm_attack(
 
 
 class _Search:
-    """The shortest mistake so far, of whichever class."""
+    """The shortest adversarial example so far, of whichever class."""
 
     def __init__(
         self, target: TargetModel, loss: ClassLoss, x: Tensor, y: Tensor, radius: float
@@ -77,22 +77,24 @@ class _Search:
         self.best, self.length = torch.zeros_like(x), x.new_full((len(x),), math.inf)
 
     def offer(self, delta: Tensor, output: Tensor) -> Tensor:
-        """Keep `delta` where it is a shorter mistake, and return where that is."""
-        mistaken = self.loss.margin(output, self.y) > self.loss.clearance(output)
-        better = mistaken & ((length := norm(delta)) < self.length)
+        """Keep `delta` where it is a shorter adversarial example, and return where that is."""
+        is_wrong = self.loss.margin(output, self.y) > self.loss.clearance(output)
+        length = norm(delta)
+        better = is_wrong & (length < self.length)
         self.best, self.length = choose(better, delta, self.best), length.where(better, self.length)
         return better
 
     def restart(
         self, start: Tensor, wrong: Tensor, hint: Tensor | None, others: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The start and the target class, with those of any shorter mistake that is offered."""
+        """The start and the target class, or those of a nearer adversarial example on offer."""
         domain, lost = self.target.domain, self.length.isinf()
         offers = [] if hint is None else [hint]
         if others is not None and lost.any():
             offers += [spread(lost, self.x) * domain.delta(self.x, other) for other in others]
         for delta in map(self.limits.clamp, offers):
-            better = self.offer(delta, output := self.target.output(domain.move(self.x, delta)))
+            output = self.target.output(domain.move(self.x, delta))
+            better = self.offer(delta, output)
             start = choose(better, delta, start)
             wrong = self.loss.predict(output).where(better, wrong)
         return start, wrong

@@ -72,7 +72,8 @@ class _InStandardUnits(nn.Module):
 def _model_for(target: TargetModel) -> nn.Module:
     """A copy of the user's own module where that takes standard units, and else one that does."""
     if isinstance(target, TorchModel):
-        target = replace(target, model=(model := copied(target.model)))
+        model = copied(target.model)
+        target = replace(target, model=model)
         if _is_standard(target.domain) and target.threshold is None:
             return model.model if isinstance(model, TensorOutput) else model
     return _InStandardUnits(target).eval()

@@ -1,4 +1,4 @@
-"""Each sample's nearest mistake, from predictions alone."""
+"""Each sample's nearest adversarial example, from predictions alone."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from flowdro.problem.model import TargetModel
 _THRIFT = (0.1, 0.6, 1.5)
 _SHARES = (1.0, 0.7, 0.45, 0.25, 0.1)
 _SHRINKING = (0.997, 0.97, 0.9, 0.75, 0.5)
-# A row is left after so many rounds in which no nearer mistake was found.
+# A row is left after so many rounds in which no nearer adversarial example was found.
 _PATIENCE = 3
 _RANDOM_PATIENCE = 20
 # In so few columns, random moves find the boundary as well as a walk along it does.
@@ -33,8 +33,8 @@ def round_shares(turn: int) -> list[float]:
     return [_SHARES[0], *(share * shift * 1.2 for share in _SHARES[1:])]
 
 
-class MistakeSearch:
-    """Holds the nearest mistake so far, and the ways of finding a nearer one."""
+class QuerySearch:
+    """Holds the nearest adversarial example so far, and the ways of finding a nearer one."""
 
     def __init__(
         self, target: TargetModel, loss: ClassLoss, x: Tensor, y: Tensor, radius: float, steps: int
@@ -48,11 +48,11 @@ class MistakeSearch:
         self.best, self.cost = x.clone(), torch.where(self.margin > 0, 0, math.inf)
 
     def run(self, moves: ColumnMoves | None, smooth: TargetModel | None, others: Tensor) -> Tensor:
-        """The nearest mistake that is found, or the sample itself.
+        """The nearest adversarial example that is found, or the sample itself.
 
         Args:
             smooth: The model with estimated gradients, unless it is known to have none.
-            others: Samples towards which a mistake may lie.
+            others: Samples towards which an adversarial example may lie.
         """
         x, domain = self.x, self.domain
         if smooth is not None:
@@ -73,11 +73,11 @@ class MistakeSearch:
         return self.best
 
     def _excess(self, output: Tensor, rows: Tensor) -> Tensor:
-        """Positive for a mistake."""
+        """Positive where the class is wrong."""
         return self.loss.margin(output, self.y[rows]) - self.loss.clearance(output)
 
     def _offer(self, moved: Tensor, asked: Tensor | None = None) -> Tensor:
-        """Keep each of the `asked` samples that is a nearer mistake; and say which are mistakes."""
+        """Keep each `asked` sample that is misclassified and nearer, and say which are wrong."""
         rows = (self.cost > 0 if asked is None else asked).nonzero()[:, 0]
         wrong = torch.zeros_like(self.cost, dtype=torch.bool)
         if len(rows):
@@ -89,7 +89,7 @@ class MistakeSearch:
         self.best, self.cost = choose(cost < self.cost, moved, self.best), cost.minimum(self.cost)
 
     def _along(self, direction: Tensor, asked: Tensor, halvings: int) -> None:
-        """Bisect for the boundary in each direction, if it is nearer than the best mistake."""
+        """Bisect for the boundary in each direction, if it is nearer than the best so far."""
         low, high = torch.zeros_like(self.cost), self.cost.sqrt().nan_to_num(posinf=0)
         ray = unit(direction) * spread(high, direction)
         # Bounds shorten a ray, which may then go on for longer.
@@ -108,7 +108,8 @@ class MistakeSearch:
     def _along_normals(self, asked: Tensor) -> None:
         """Walk the boundary, whose normal shows in which side random probes beside it fall on."""
         x, domain, generator = self.x, self.domain, torch.Generator().manual_seed(0)
-        if not (asked := asked & self.cost.isfinite()).any():
+        asked = asked & self.cost.isfinite()
+        if not asked.any():
             return
         rows, normal = asked.nonzero()[:, 0], torch.zeros_like(x)
         self._along(domain.delta(x, self.best), asked, 10)
@@ -129,9 +130,9 @@ class MistakeSearch:
                 self._along(unit(domain.delta(x, self.best)).lerp(unit(normal), weight), asked, 9)
 
     def _by_columns(self, moves: ColumnMoves) -> None:
-        """Climb margin − λ·cost along a few chains, inside the distance of the nearest mistake.
+        """Climb margin − λ·cost along a few chains, inside the distance of the best so far.
 
-        A last chain starts afresh in each round from that mistake with one column taken back.
+        A last chain starts afresh in each round from that point with one column taken back.
         """
         x, chains = self.x, len(_THRIFT) + 1
         states, stale = x[:, None].repeat(1, chains + 1, 1), torch.zeros_like(self.cost)
@@ -161,7 +162,7 @@ class MistakeSearch:
             self._neighbours(moves, self.best[:, None], allowed, _SHRINKING, turn)
 
     def _at_random(self, moves: RandomMoves) -> None:
-        """Try random neighbours inside the distance of the nearest mistake, while that shrinks."""
+        """Try random neighbours inside the distance of the best so far, while that shrinks."""
         stale = torch.zeros_like(self.cost)
         for turn in range(2 * self.steps):
             reach = (self.radius * 2 ** min(1 + turn / 4, 10)) ** 2

@@ -1,1 +1,1 @@
-"""Certificates: for each sample a radius with no mistake in it, and the bounds that follow."""
+"""Certificates: for each sample a radius within which its class stays, and what follows."""

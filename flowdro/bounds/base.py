@@ -10,7 +10,7 @@ from flowdro.problem.model import TargetModel
 
 
 class Certificate(ABC):
-    """Proves that no mistake lies near a sample, within the bounds and the rules of its columns.
+    """Proves that no adversarial example lies near a sample, within the bounds and the rules.
 
     It works on the CPU in float64. Making one raises `UnreadableError` if it does not suit the
     model.
@@ -40,8 +40,8 @@ class Certificate(ABC):
         """Each sample's certified `radius`, which need not be proved beyond its cap.
 
         The result also has the `work` that this took, and `is_cut_short` if it would have proved
-        more with more. One that finds the nearest mistakes gives them as `point`, with x where it
-        has none.
+        more with more. One that finds the nearest adversarial examples gives them as `point`, with
+        x where it has none.
 
         Args:
             seconds: The work that is left for all samples, which may be infinite.

@@ -32,7 +32,7 @@ class Certification:
 
     Attributes:
         method: The certificate's name.
-        points: From an exact one, each sample's nearest mistake, or else the sample itself.
+        points: From an exact one, each sample's nearest adversarial example, or the sample itself.
         is_cut_short: Whether the limit on its work has loosened it.
     """
 
@@ -41,15 +41,15 @@ class Certification:
     points: Tensor | None = None
     is_cut_short: bool = False
 
-    def check(self, mistake_costs: Tensor) -> None:
-        """Fail if any attack has found a mistake inside a certified radius."""
-        distances = mistake_costs.double().sqrt()
+    def check(self, adversarial_costs: Tensor) -> None:
+        """Fail if any attack has found an adversarial example inside a certified radius."""
+        distances = adversarial_costs.double().sqrt()
         crossed = (self.radii > distances * (1 + 1e-4)).nonzero()
         if len(crossed):
             at = int(crossed[0])
             raise RunError(
                 f"the {self.method} certificate is wrong for {len(crossed):,} samples: for one it "
-                f"claims a radius of {self.radii[at]:.6g}, and an attack found a mistake at "
+                f"claims a radius of {self.radii[at]:.6g}, and an attack changed the class at "
                 f"{distances[at]:.6g}. Do not trust it for this model, and please report this. "
                 "--certificate.seconds 0 runs without it."
             )
@@ -90,7 +90,7 @@ def certificate_for(target: TargetModel, effort: int) -> tuple[str, Certificate]
 @in_float32()
 def certify_samples(
     evaluator: AttackEvaluator,
-    mistake_costs: Tensor,
+    adversarial_costs: Tensor,
     radius: float,
     seconds: float,
     path: Path | None = None,
@@ -99,7 +99,7 @@ def certify_samples(
     """Certify as far as the bound at this radius needs, and as the work allows.
 
     Args:
-        mistake_costs: Each sample's squared distance to the nearest known mistake.
+        adversarial_costs: Each sample's squared distance to the nearest known adversarial example.
         seconds: The limit on the work, as `Certificate` counts it.
         path: Where the result is kept, and never computed twice.
         worth: How much the metric loses if each sample is misclassified. By default, all the same.
@@ -116,13 +116,13 @@ def certify_samples(
         search = _RadiusSearch(
             replace(evaluator, config=config, progress=progress),
             certificate,
-            mistake_costs,
+            adversarial_costs,
             seconds,
-            torch.ones_like(mistake_costs) if worth is None else worth,
+            torch.ones_like(adversarial_costs) if worth is None else worth,
         )
         search.run(radius)
         found = Certification(name, search.low, search.points, search.is_cut_short)
-        found.check(mistake_costs)
+        found.check(adversarial_costs)
         if path:
             found.save(path)
     evaluator.listener.end(evaluator.stage)

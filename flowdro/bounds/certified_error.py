@@ -1,7 +1,7 @@
 """From certified radii to bounds on the worst case: of the test set, and of the population.
 
-With c(x) at most the distance from x to a mistake, the error within a W₂ radius r is at most
-λr² + E[(1 − λc²)₊] for every λ ≥ 0.
+With c(x) at most the distance from x to an adversarial example, the error within a W₂ radius r is
+at most λr² + E[(1 − λc²)₊] for every λ ≥ 0.
 
 References:
     Gao and Kleywegt (2023), https://arxiv.org/abs/1604.02199

@@ -39,9 +39,9 @@ def search_boxes(question: Question, cap: float, limit: float) -> Answer:
         # By box, column and leaf: whether the box's point lies outside the leaf.
         is_outside = ~boxes.inside[points]
         gains = boxes.by_tree(~is_outside.any(axis=1))
-        is_mistake = (gains.sum(axis=1) >= question.needed) & (totals < cap)
-        if is_mistake.any():
-            nearest = np.where(is_mistake, totals, np.inf).argmin()
+        is_adversarial = (gains.sum(axis=1) >= question.needed) & (totals < cap)
+        if is_adversarial.any():
+            nearest = np.where(is_adversarial, totals, np.inf).argmin()
             best, cap = points[nearest], totals[nearest]
         is_affordable = np.maximum(costs[..., None], boxes.leaf_costs).sum(axis=1) < cap
         is_affordable &= boxes.meets

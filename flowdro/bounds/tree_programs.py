@@ -1,4 +1,4 @@
-"""A sample's nearest mistake as a mixed-integer linear program, which HiGHS solves."""
+"""A sample's nearest adversarial example as a mixed-integer linear program, which HiGHS solves."""
 
 import math
 from typing import Any

@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
 
 
 class _Proof(NamedTuple):
-    """A bound on one sample's `cost` of a mistake, and the `cells` of the nearest one found."""
+    """A bound on one sample's `cost` of another class, and the nearest `cells` found."""
 
     cost: float
     cells: np.ndarray | None
@@ -49,7 +49,7 @@ class _Proof(NamedTuple):
 
 
 class TreeCertificate(Certificate):
-    """Minimises Σ cost(cell) over one cell of each column and one leaf of each tree, for a mistake.
+    """Minimises Σ cost(cell) over one cell of each column and leaf of each tree, to flip a class.
 
     The trees' thresholds cut each column into cells, so the squared distance is linear in the
     choice. Branch and bound on boxes of cells settles most samples, and a mixed-integer program

@@ -20,15 +20,15 @@ _LEARNING_INTERVAL, _SHARE_INTERVAL = 8, 25
 
 
 class GuidedFlowMaximizer(InnerMaximizer):
-    """Moves each sample that the budget would buy to its nearest mistake, and skips the far ones.
+    """Moves each sample within reach to its nearest adversarial example, and skips the rest.
 
     The worst-case error is min over λ of λr² + E[(1 − λd²)₊], where d is the distance to the
-    nearest mistake. Its gradient raises the margin there, and only where d < 1/√λ. So no move is
-    longer than that reach, λ is steered to spend the radius, and the samples of greatest margin get
-    no gradient at all. Without classes, every sample moves, and the flow maximises the risk.
+    nearest adversarial example. Its gradient raises the margin there, and only where d < 1/√λ. So
+    no move is longer than that reach, λ is steered to spend the radius, and the samples of greatest
+    margin get no gradient at all. Without classes, every sample moves to maximise the risk.
 
     Attributes:
-        bought: The running share of the samples that lie within reach.
+        within_reach: The running share of the samples that lie within reach.
 
     References:
         Ding, Sharma, Lui and Huang (2020), MMA Training: Direct Input Space Margin Maximization
@@ -44,9 +44,11 @@ class GuidedFlowMaximizer(InnerMaximizer):
     """
 
     label, colour = "guided flow training", "#332288"
-    description = "Training on the worst-case error, at the nearest mistakes of a guided flow."
+    description = (
+        "Training on the worst-case error, at the nearest adversarial examples of a guided flow."
+    )
     moves = True
-    bought: Tensor
+    within_reach: Tensor
 
     def __init__(
         self, radius: float, config: RobustConfig, target: TargetModel, x: Tensor, y: Tensor
@@ -57,14 +59,14 @@ class GuidedFlowMaximizer(InnerMaximizer):
         (self.constraint,) = guided_constraints(Budget(radius), 1, self.objective, slope)
         self.block = GuidedBlock(target, labels, self.objective, max(self.ascents - 1, 1), width=0)
         self.block.adapt(self.constraint.multiplier, radius, slope)
-        self.register_buffer("bought", torch.tensor(1.0))
+        self.register_buffer("within_reach", torch.tensor(1.0))
         self.step, self.share = 0, 1.0
 
     @torch.no_grad()
     def select(self, target: TargetModel, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if self.step % _SHARE_INTERVAL == 0:
-            # The margin ranks the distances only roughly, so more are kept than are bought.
-            self.share = min(1.25 * self.bought.item() + 0.1, 1)
+            # The margin ranks the distances only roughly, so more are kept than are in reach.
+            self.share = min(1.25 * self.within_reach.item() + 0.1, 1)
         count = max(math.ceil(self.share * len(x)), 2)
         if count >= len(x) or not isinstance(target.loss, ClassLoss):
             return x, y
@@ -76,7 +78,8 @@ class GuidedFlowMaximizer(InnerMaximizer):
     ) -> tuple[Tensor, Tensor]:
         block, learning = self.block, self.step % _LEARNING_INTERVAL == 0
         self.step += 1
-        block.multiplier.copy_(multiplier := self.constraint.multiplier)
+        multiplier = self.constraint.multiplier
+        block.multiplier.copy_(multiplier)
         guidance = GUIDANCE[self.objective](target.loss, multiplier, block.scale)
         with torch.set_grad_enabled(learning):
             trace = block.trace(target, guidance, x, y, "learn" if learning else "quick")
@@ -84,10 +87,11 @@ class GuidedFlowMaximizer(InnerMaximizer):
         if not isinstance(target.loss, ClassLoss):
             self.constraint.update(mean(norm(delta).square().mean()))
             return delta, loss
-        # A sample that is wrong already is its own nearest mistake.
+        # A sample that is wrong already is its own nearest adversarial example.
         delta = delta * spread(target.loss.margin(trace.points[0].output, y) < 0, x)
-        within = (length := norm(delta)) < (reach := multiplier.rsqrt())
-        self.bought.lerp_(self.share * mean(within.float().mean()), 0.05)
+        length, reach = norm(delta), multiplier.rsqrt()
+        within = length < reach
+        self.within_reach.lerp_(self.share * mean(within.float().mean()), 0.05)
         self.constraint.update(self.share * mean((length.square() * within).mean()))
         return delta * spread((reach / length.clamp(min=1e-30)).clamp(max=1), x), loss
 

@@ -56,7 +56,7 @@ class ClassLoss(Loss):
         return _margins(output, y)
 
     def clearance(self, output: Tensor) -> Tensor:
-        """The margin at which a mistake survives the rounding of another batch size or device."""
+        """The margin at which a wrong class survives the rounding of another batch or device."""
         return 1e-4 * output.reshape(len(output), -1).abs().amax(dim=1).clamp(min=1)
 
     def towards(self, y: Tensor, wrong: Tensor) -> Score:

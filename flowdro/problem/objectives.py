@@ -12,7 +12,7 @@ from flowdro.problem.losses import ClassLoss, Loss
 
 # A worst case moves a few samples far and the rest hardly at all, which a gate expresses with one
 # unit and a plain network only with many. A `soft` gate scales the velocity. A `switch` decides at
-# the block's start whether a sample moves at all, since half a mistake is worth nothing.
+# the block's start whether a sample moves at all, since a move that stops short is worth nothing.
 Gate = Literal["none", "soft", "switch"]
 
 
@@ -96,7 +96,7 @@ class Error(AttackObjective):
         return 4 * temperature * step
 
     def ramp(self, output: Tensor, y: Tensor, progress: float) -> Tensor:
-        # Steep enough to carry to the boundary any sample for which a mistake is worth its cost.
+        # Steep enough to carry to the boundary any sample that is worth its cost.
         return 3 * self.loss.margin(output, y).clamp(max=0) / self.margin_scale
 
     def pull_and_worth(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,7 +45,8 @@ def render(draw: Callable[[], Figure], formats: Sequence[str] = ("png",)) -> lis
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         # A gallery places its own axes.
         warnings.filterwarnings("ignore", message="There are no gridspecs")
-        add_fallbacks(figure := draw())
+        figure = draw()
+        add_fallbacks(figure)
         for file, form in zip(files, formats, strict=True):
             undated = {"CreationDate": None} if form == "pdf" else None
             figure.savefig(file, format=form, metadata=undated)

@@ -147,6 +147,11 @@ def _rename_the_opponent(stored: Stored) -> None:
         callbacks["CheckpointCallback"] = callbacks.pop("Supervisor")
 
 
+@migration("checkpoint", to=3)
+def _rename_the_share_within_reach(stored: Stored) -> None:
+    stored.rename_tensors(r"^maximizer\.bought$", "maximizer.within_reach")
+
+
 @migration("outcome", to=2)
 def _leave_the_gradients_uncounted(stored: Stored) -> None:
     stored.facts.setdefault("gradients", None)

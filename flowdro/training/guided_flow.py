@@ -90,6 +90,6 @@ def _allocate_budget(flow: GuidedFlow, samples: Samples, radius: float) -> None:
     flow.stretch.copy_(flow.block(0).multiplier * (30 * radius) ** 2)
     batches = in_order(samples, fitting_batch_size(samples, 250), flow.stretch.device)
     costs = torch.cat([flow.domain.cost(x, flow(x, y)).cpu() for _, x, y in batches]).sort().values
-    bought = int(nearest_within(costs, radius).sum())
-    furthest = costs[bought].item() if bought < len(costs) else 4 * max(costs[-1].item(), radius**2)
+    count = int(nearest_within(costs, radius).sum())
+    furthest = costs[count].item() if count < len(costs) else 4 * max(costs[-1].item(), radius**2)
     flow.stretch.copy_(flow.block(0).multiplier * furthest)

@@ -225,8 +225,9 @@ def _on_certificates(defended: Sequence[DefenceResult]) -> Iterator[str]:
         yield f"No bound is proved, since {safest.bracket.reason}."
     yield from (f"For {safest.defence}: {note}" for note in safest.bracket.notes())
     for each in defended:
-        if each is not safest and (found := each.bracket.certification) and found.is_cut_short:
-            yield f"For {each.defence} the certificate ran out of time, so its bound is loose."
+        certification = each.bracket.certification
+        if each is not safest and certification is not None and certification.is_cut_short:
+            yield f"For {each.defence} the certificate was cut short, so its bound is loose."
 
 
 def _on_lead(defended: Sequence[DefenceResult]) -> Iterator[str]:

@@ -121,8 +121,10 @@ def _described(model: str, config: ExperimentConfig) -> str:
     name = Path(model).name if is_own else f"the built-in {model}"
     if config.weights is not None:
         return f"{name} with the weights {Path(config.weights).name}"
-    if is_own or config.source.is_built_in:
-        return name + " that flowdro trained" * (not is_own)
+    if is_own:
+        return name
+    if config.source.is_built_in:
+        return f"{name} that flowdro trained"
     return f"{name} that flowdro trained (a stand-in, which says nothing of your own model)"
 
 

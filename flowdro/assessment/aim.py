@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from flowdro.ambiguity.population import in_few_calls
 from flowdro.attacks.evaluator import AttackEvaluator
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError, unknown
@@ -51,7 +52,8 @@ def aim(
     elif positive is not None and not chosen.needs_positive:
         raise InputError(f"the {chosen.label} has no positive class. Leave positive out.")
 
-    clean = AttackEvaluator(problem.target, problem.objective, problem.test, metric=chosen).clean()
+    evaluator = AttackEvaluator(problem.target, problem.objective, problem.test, metric=chosen)
+    clean = in_few_calls(evaluator).clean()
     if not chosen.can_read(clean.answers):
         raise InputError(f"the model's outputs do not give the {chosen.label}. Choose another.")
     if math.isnan(chosen.value(clean.answers, problem.weights)):

@@ -51,6 +51,7 @@ def certify(
     seconds: float | None = None,
     train: Any = None,
     threshold: float | None = None,
+    positive: Any = None,
 ) -> Certified:
     """Bound a classifier's accuracy from below, under every shift with W₂ distance ≤ `radius`.
 
@@ -59,7 +60,7 @@ def certify(
     Args:
         model: A linear model, a tree ensemble, perhaps behind one-hot and scaling steps, or an
             `nn.Sequential` of usual layers. Any other is refused, with the reason.
-        data: As for `assess`, as are `bounds`, `columns`, `train` and `threshold`.
+        data: As for `assess`, as are `bounds`, `columns`, `train`, `threshold` and `positive`.
         confidence: That of `population_accuracy`.
         seconds: A limit on the proof's work, in about the seconds of one thread. It can only
             loosen the bound.
@@ -75,6 +76,7 @@ def certify(
         train=train,
         shifts=["any"],
         threshold=threshold,
+        positive=positive,
         columns=columns,
         bounds=bounds,
         loss="cross-entropy",

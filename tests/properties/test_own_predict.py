@@ -52,7 +52,9 @@ def test_figures_rows_and_certificates_agree_with_the_models_own_predict(seed, c
         answers = drawn.predict(rows)
         return (answers == y).mean() if table.classes else np.sqrt(((answers - y) ** 2).mean())
 
-    options = {"radius": radius, "threshold": drawn.threshold}
+    options = {"radius": radius}
+    if drawn.threshold is not None:
+        options |= {"threshold": drawn.threshold, "positive": max(y)}
     if suffix is not None:
         monkeypatch.setitem(sys.modules, "drawn", types.SimpleNamespace(model=drawn.model))
         clean, worst, rows = by_command(cli, suffix, options)
@@ -102,7 +104,7 @@ def draw_rules(rng, train):
 def by_command(cli, suffix, options):
     """The clean and the worst figure of a run, and its worst rows."""
     Path("prod.py").write_text("import drawn\ndef load(): return drawn.model")
-    flags = [f"--{key}={value}" for key, value in options.items() if value is not None]
+    flags = [f"--{key}={value}" for key, value in options.items()]
     flags += [f"--data=train.{suffix}", f"--test_data=test.{suffix}", "--label=y", "--out=run"]
     flags += ["--shifts=any", "--evaluation.steps=1", "--certificate.seconds=0"]
     answer = cli("attack", "--model=prod.py:load", *flags)

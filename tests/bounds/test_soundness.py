@@ -98,7 +98,7 @@ def test_an_unsound_bound_fails_loudly(certificate, digits, digits_model, monkey
 
 
 def test_a_limit_only_loosens_the_bound_and_repeats(digits, digits_model):
-    data = [part[:10] for part in digits["test"]]
+    data = [part[:30] for part in digits["test"]]
     whole = flowdro.certify(digits_model, data, radius=0.3)
     with pytest.warns(UserWarning, match="ran out of time"):
         hurried, again = (

@@ -12,7 +12,7 @@ from harness import hardware, parser_for, verdict
 from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.sources import open_data
 
-# A workbook is some fifteen times slower to read, so it gets a tenth of the rows.
+# A workbook is several times slower to read, so it gets a tenth of the rows.
 ROWS = {"csv": 10_000, "parquet": 10_000, "arff": 10_000, "xlsx": 1_000}
 COLUMNS = 20
 

@@ -25,6 +25,8 @@ from flowdro.datamodules.formats.tables.table import Table
 from flowdro.datamodules.formats.text import Text, read_text
 
 _DELIMITERS = ",;\t|"
+# The parser is slower on more than the processor's cache holds.
+_CHUNK_CELLS = 100_000
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
@@ -68,7 +70,7 @@ def _read_cells(path: Path, text: str, delimiter: str) -> tuple[pd.DataFrame, li
         )
     try:
         # Only this engine tells a row that is cut short from one that ends in empty cells.
-        cells = pd.read_csv(
+        chunks = pd.read_csv(
             io.StringIO(text, newline=""),
             engine="python",
             sep=delimiter,
@@ -78,7 +80,9 @@ def _read_cells(path: Path, text: str, delimiter: str) -> tuple[pd.DataFrame, li
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=_skips_spaces(text, delimiter),
+            chunksize=max(_CHUNK_CELLS // width, HEADER_WITHIN_ROWS),
         )
+        cells = pd.concat(chunks)
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(
             f"{path}: {error}. Give each row a cell for every column, quote cells that hold "
@@ -87,7 +91,7 @@ def _read_cells(path: Path, text: str, delimiter: str) -> tuple[pd.DataFrame, li
     breaks = np.zeros(len(cells), int)
     swallowed = []
     if '"' in text:
-        for row, own in enumerate(cells.to_numpy(object).tolist()):
+        for row, own in enumerate(cells.to_numpy(object)):
             spanning = [cell for cell in own if cell and ("\n" in cell or "\r" in cell)]
             breaks[row] = sum(len(_LINE_BREAK.findall(cell)) for cell in spanning)
             if any(cell.count(delimiter) >= width - 1 for cell in spanning):

@@ -37,7 +37,7 @@ def data_rows(path: Path, cells: pd.DataFrame, header: list[Any]) -> tuple[pd.Da
         cells: Indexed by line. None stands beyond the end of a line.
     """
     width, lines, remarks = len(header), [], []
-    for line, row in zip(cells.index, cells.to_numpy(object).tolist(), strict=True):
+    for line, row in zip(cells.index, map(list, cells.to_numpy(object)), strict=True):
         if not any(map(is_filled, row)):
             continue
         is_footnote = not any(map(is_filled, row[1:])) and is_word(str(row[0]))

@@ -283,3 +283,11 @@ def test_real_adult(read_table, contents, real_data):
     moving = [column.name for column in splits.schema.columns if not column.frozen]
     assert (x.shape, y.sum(), splits.schema.classes) == ((32_561, 14), 7841, ["<=50K", ">50K"])
     assert moving == ["age", "weight", "years", "gain", "loss", "hours"]
+
+
+def test_a_fault_far_down_a_long_file_is_named_by_its_line(read_table):
+    rows = "".join(f"{n}.5,{n % 2}\n" for n in range(60_000))
+    with pytest.raises(InputError, match="line 60002 has 1 cells"):
+        read_table(f"a,outcome\n{rows}7\n")
+    with pytest.raises(InputError, match="line 60002, saw 3"):
+        read_table(f"a,outcome\n{rows}7,1,1\n")

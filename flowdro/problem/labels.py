@@ -34,6 +34,9 @@ def read_labels(values: np.ndarray, model: Any, loss: object) -> tuple[list[str]
     if is_real and own_classes(model) is not None:
         # A booster with a logistic link may have been fitted to shares.
         is_real = isinstance(model, BoostedTrees) and bool((values % 1).any())
+    elif is_real and loss is None and not (isinstance(model, nn.Module) or is_regression(model)):
+        # As in a file, 0.0 and 1.0 are classes unless the model or the loss says otherwise.
+        is_real = np.unique(values).tolist() != [0, 1] or values.ndim > 1
     if not is_real and loss not in _REGRESSION_LOSSES and values.ndim == 1:
         distinct, codes = np.unique(values, return_inverse=True)
         labels = [str(label) for label in distinct]

@@ -179,7 +179,10 @@ def choose_loss(loss: str | LossFunction | None, output: Tensor, y: Tensor) -> L
     shapes = f"the model's output has shape {tuple(output.shape)} and the labels {tuple(y.shape)}"
     if not isinstance(chosen, ClassLoss):
         if columns != y[0].numel():
-            raise InputError(f"{shapes}; the loss {loss!r} needs as many values in each.")
+            raise InputError(
+                f"{shapes}; the loss {loss!r} needs as many values in each. If the labels are "
+                "classes, give them as integers, or give the loss 'cross-entropy'."
+            )
     elif not one_label or columns != output.shape[1:2].numel():
         raise InputError(f"{shapes}; {loss!r} needs one class a sample. Pass your own loss.")
     elif loss == "binary" and columns > 2:

@@ -36,7 +36,8 @@ def decisions(model, labels, loss=None, x=X):
 
 
 @pytest.mark.parametrize(
-    "names", [[1, 2], [-1, 1], ["Fraud", "accepted"], ["A", "a"], [False, True], [9, 10]]
+    "names",
+    [[1, 2], [-1, 1], ["Fraud", "accepted"], ["A", "a"], [False, True], [9, 10], [0.0, 1.0]],
 )
 def test_outputs_follow_the_labels_as_scikit_learn_sorts_them(names):
     labels = np.array(names)[TWO]

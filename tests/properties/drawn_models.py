@@ -73,6 +73,8 @@ def draw_model(rng, x: pd.DataFrame, y: pd.Series, classes: int) -> Drawn:
     # A booster that regresses on the labels 0 and 1 decides at one half.
     at_half = objective in ("reg:squarederror", "regression") and [*names] == [0, 1]
     at_half = at_half and y.dtype.kind != "f"
+    # For a bare function, the library takes such labels for quantities.
+    are_reals = y.dtype.kind == "f" and classes > 2
     if form == "threshold" and classes == 2 and has_probabilities:
         drawn.threshold = threshold = pick(rng, [0.25, 0.5, 0.7])
         drawn.predict = lambda rows: names[
@@ -80,7 +82,7 @@ def draw_model(rng, x: pd.DataFrame, y: pd.Series, classes: int) -> Drawn:
         ]
     elif form == "labels" and classes and y.dtype.kind != "f":
         drawn.model, drawn.takes_array = predict, False
-    elif form == "probabilities" and classes and has_probabilities:
+    elif form == "probabilities" and classes and has_probabilities and not are_reals:
         drawn.model, drawn.takes_array = (lambda rows: model.predict_proba(given(rows))), False
         drawn.predict = lambda rows: names[model.predict_proba(given(rows)).argmax(axis=1)]
     elif form == "booster" and model is final and (has_probabilities or at_half or not classes):

@@ -154,7 +154,7 @@ def tables(
     findings: Findings, moved_columns: pd.DataFrame | None, groups: pd.DataFrame | None
 ) -> dict[str, Rows]:
     """Further tables for people, by their titles."""
-    scale, shown = findings.metric.scale, {}
+    scale, shown = findings.metric.scale, dict[str, Rows]()
     for worst in findings.worst_shifts.values():
         shown |= worst.shown
     if moved_columns is not None:

@@ -68,8 +68,9 @@ def apply(config: ApplyConfig, listener: ProgressListener) -> Summary:
 
     listener.begin("moving")
     is_attack = run is not None and run.record["job"] == "attack"
-    if run is not None and is_attack and config.method in SETS and SETS[config.method].chooses_rows:
-        headline, notes = _chosen_rows(run, config.method, source, out, config, listener)
+    method = config.method or ""
+    if run is not None and is_attack and method in SETS and SETS[method].chooses_rows:
+        headline, notes = _chosen_rows(run, method, source, out, config, listener)
     elif run is not None and is_attack:
         headline, notes = _move(*_run_mover(run, source, config, listener), source, out)
     elif storage.MECHANISM.holds(file := _mechanism_file(run, config) if run else path):

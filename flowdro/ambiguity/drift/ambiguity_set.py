@@ -113,7 +113,7 @@ class Drift(AmbiguitySet):
             best = search.evolved(search.starts(each), each, _ANCHOR_GENERATIONS)[0]
             directions = np.vstack([directions, best])
         options = np.array([search.stretched(directions, each) for each in radii])
-        harms = search.harms(np.vstack(options)).reshape(len(radii), -1)
+        harms = search.harms(options.reshape(-1, options.shape[2])).reshape(len(radii), -1)
         return list(zip(radii, options[np.arange(len(radii)), harms.argmax(axis=1)], strict=True))
 
     @cached_property

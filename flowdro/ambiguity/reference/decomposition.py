@@ -41,6 +41,7 @@ def split_change(test: Population, reference: Population) -> pd.DataFrame | None
     common = np.average(in_test, weights=test.weights.numpy() * shares) + np.average(
         1 - in_reference, weights=reference.weights.numpy()
     )
+    steps: list[tuple[Population, np.ndarray | float]]
     steps = [(test, 1.0), (test, shares), (test, shares * in_test)]
     steps += [(reference, 1 - in_reference), (reference, 1.0)]
     values = np.array([population.value(factor) for population, factor in steps])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from flowdro.metrics.scale import Scale
 from flowdro.problem.problem import Problem
 from flowdro.reporting.style import GREY, RED, Plot, new_figure, short
 
+_Style = dict[str, Any]
 _BLUE = "#0072b2"
 _MOST_BARS, _MOST_TICKS = 10, 24
 
@@ -67,18 +69,18 @@ def _history(worst: WorstShift, scale: Scale, ordered: bool) -> Figure:
         rows = (table["figure"] == source).to_numpy()
         if rows.any():
             values, errors = table[scale.name][rows], 2 * table["se"][rows]
-            style = {"fmt": "o", "color": _BLUE, "markerfacecolor": face, "markersize": 4}
+            style: _Style = {"fmt": "o", "color": _BLUE, "markerfacecolor": face, "markersize": 4}
             axes.errorbar(places[rows], values, errors, label=f"{source} figure", **style)
-    dash = {"marker": "_", "linestyle": "none", "color": RED, "markeredgewidth": 2}
+    dash: _Style = {"marker": "_", "linestyle": "none", "color": RED, "markeredgewidth": 2}
     label = f"forecast at {100 * worst.size:.4g}% confidence"
     axes.plot(places, table["forecast"], markersize=9, label=label, **dash)
     step = -(-len(table) // _MOST_TICKS)
     following = len(table) - 1 + step
     axes.plot(following, worst.value, markersize=22, **dash)
-    above = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
+    above: _Style = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
     axes.annotate(scale.written(worst.value), (following, worst.value), color=RED, **above)
     names = [*(short(name, 18) for name in table["domain"][::step]), "next"]
-    slant = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 100 else {}
+    slant: _Style = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 100 else {}
     axes.set_xticks([*places[::step], following], names, **slant)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
     _metric_axis(axes.yaxis, scale)

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import flowdro
 from flowdro import InputError, RunError
 from flowdro.problem.domain import Domain
 from flowdro.problem.losses import ClassLoss
@@ -110,3 +111,12 @@ def test_rounding_does_not_trip_the_range_check():
     domain, x = Domain([2], lower=0, upper=1), torch.tensor([[-3e-8, 1 + 1e-7]])
     domain.check(x)
     assert domain.move(x, torch.zeros_like(x)).tolist() == [[0, 1]]
+
+
+def test_private_training_refuses_a_final_sigmoid():
+    model = nn.Sequential(nn.Linear(2, 1), nn.Sigmoid(), nn.Flatten(0))
+    data = torch.randn(100, 2), torch.arange(100) % 2
+    with pytest.raises(InputError, match="ends in a sigmoid"):
+        flowdro.private_fit(
+            model, data, epsilon=8, delta=1e-5, epochs=1, lot_size=50, learning_rate=1
+        )

@@ -10,6 +10,8 @@ from flowdro.models.copying import copied
 from flowdro.privacy.dp.sgd.losses import LOSSES, ClippedLoss
 from flowdro.privacy.dp.sgd.paths import check_gradients, probe
 
+_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Select")
+
 
 @torch.no_grad()
 def check_fit(model: nn.Module, data: Samples, loss: ClippedLoss) -> None:
@@ -19,6 +21,11 @@ def check_fit(model: nn.Module, data: Samples, loss: ClippedLoss) -> None:
     output = copied(model).eval()(x)
     if loss in LOSSES.values():
         _check_logits(output, labels(data))
+        if _ends_in_sigmoid(model, x):
+            raise InputError(
+                "the model ends in a sigmoid, so its outputs are probabilities. Cross-entropy "
+                "needs logits: remove the sigmoid, or pass your own loss."
+            )
     values = loss.function(output, y)
     if getattr(values, "shape", None) != (len(x),):
         raise InputError(
@@ -34,6 +41,15 @@ def with_class_labels(data: Samples) -> Samples:
     if y.numel() != len(y) or (y != y.long()).any() or (y.ndim, y.dtype) == (1, torch.int64):
         return data
     return StreamedSamples(lambda at: data.stored(at.to(data.device))[0], y.flatten().long().cpu())
+
+
+@torch.enable_grad()
+def _ends_in_sigmoid(model: nn.Module, x: Tensor) -> bool:
+    """Read from the graph of operations, since a new model's logits may lie in [0, 1] too."""
+    step = copied(model).eval()(x.clone()).grad_fn
+    while step is not None and step.name().startswith(_RESHAPES):
+        step = step.next_functions[0][0]
+    return step is not None and step.name().startswith("Sigmoid")
 
 
 def _check_logits(output: Tensor, y: Tensor) -> None:

@@ -1,6 +1,6 @@
 """The categories that a model was fitted on, read from its encoders or its booster."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from flowdro.base.errors import InputError
+from flowdro.datamodules.core.labels import listed
 from flowdro.models.loading.estimators import library_of
 
 # Where searches, ensembles, thresholds and calibration keep the models that get their input.
@@ -37,7 +39,11 @@ def encoded_categories(model: Any, places: Sequence[int]) -> dict[int, list[Any]
 
 
 def booster_categories(
-    model: Any, places: Sequence[int], texts: Collection[int], categorical: Collection[int]
+    model: Any,
+    places: Sequence[int],
+    texts: Collection[int],
+    categorical: Collection[int],
+    shown: Callable[[int], list[Any]],
 ) -> dict[int, list[Any]]:
     """By place, the columns that XGBoost or LightGBM had as pandas' `category`, with their values.
 
@@ -46,6 +52,7 @@ def booster_categories(
     Args:
         texts: The places that hold text, which a booster takes in no other way.
         categorical: The places of all categorical features.
+        shown: From a place to the values that the data has there, in their order.
     """
     known: dict[int, list[Any]] = {}
     for step, own in _steps(model, list(places)):
@@ -53,13 +60,15 @@ def booster_categories(
         if library_of(step) == "xgboost":
             booster = step.get_booster() if hasattr(step, "get_booster") else step
         if library_of(booster) == "xgboost":
-            known |= _of_xgboost(booster, own)
+            known |= _of_xgboost(booster, own, shown)
         elif library_of(booster) == "lightgbm":
             known |= _of_lightgbm(booster, own, texts, categorical)
     return known
 
 
-def _of_xgboost(booster: Any, places: list[int]) -> dict[int, list[Any]]:
+def _of_xgboost(
+    booster: Any, places: list[int], shown: Callable[[int], list[Any]]
+) -> dict[int, list[Any]]:
     kinds = booster.feature_types or []
     if "c" not in kinds or len(kinds) != len(places):
         return {}
@@ -69,10 +78,25 @@ def _of_xgboost(booster: Any, places: list[int]) -> dict[int, list[Any]]:
         stored = booster.get_categories(export_to_arrow=True).to_arrow()
         values = [own for _, own in stored] if stored else values
     return {
-        place: [] if own is None else own.to_pylist()
+        place: [] if own is None else _stored_values(own, place, shown)
         for place, kind, own in zip(places, kinds, values, strict=True)
         if kind == "c"
     }
+
+
+def _stored_values(stored: Any, place: int, shown: Callable[[int], list[Any]]) -> list[Any]:
+    """XGBoost counts characters for bytes, so it cuts accented names short and garbles the rest."""
+    text = stored.buffers()[-1].to_pybytes() if str(stored.type) == "string" else b""
+    if text.isascii():
+        return stored.to_pylist()
+    values = shown(place)
+    if len(values) != len(stored) or not "".join(map(str, values)).encode().startswith(text):
+        raise InputError(
+            "XGBoost has not kept the names of accented categories, and the data has other ones "
+            f"than it was fitted on: {listed(values)}. Give the column as pandas' category with "
+            "all the values of its training rows, or give those rows too."
+        )
+    return values
 
 
 def _of_lightgbm(

@@ -55,7 +55,15 @@ class ModelInputs:
         places, dtypes = list(wanted.values()), rows.given(np.arange(0), rows.samples[:0]).dtypes
         texts = {place for place, dtype in enumerate(dtypes) if dtype.kind == "O"}
         coded = {at for at, c in zip(rows.places, rows.columns, strict=True) if c.categories}
-        typed = booster_categories(model, places, texts, coded)
+        declared = {
+            place: list(dtype.categories)
+            for place, dtype in enumerate(dtypes)
+            if dtype == "category"
+        }
+        every_value = rows.every_value
+        typed = booster_categories(
+            model, places, texts, coded, lambda place: declared.get(place) or every_value(place)
+        )
         rows = replace(rows, known=encoded_categories(model, places) | typed)
         categories = {
             name: _category_type(typed[place], rows.every_value(place))

@@ -19,8 +19,8 @@ from .drawn_models import draw_model
 from .drawn_tables import draw_table, pick
 
 SEEDS = [*range(*map(int, os.environ.get("FLOWDRO_DRAWS", "0:18").split(":")))]
-# An array with gaps.
-SEEDS += [] if "FLOWDRO_DRAWS" in os.environ else [40]
+# An array with gaps, and accented categories for XGBoost.
+SEEDS += [] if "FLOWDRO_DRAWS" in os.environ else [40, 235]
 FILES = {
     "csv": (lambda frame, path: frame.to_csv(path, index=False), pd.read_csv),
     "tsv": (lambda frame, path: frame.to_csv(path, index=False, sep="\t"), pd.read_table),
@@ -64,6 +64,7 @@ def test_figures_rows_and_certificates_agree_with_the_models_own_predict(seed, c
         else:
             # Half of the assessments go by the rules that flowdro assumes.
             data, options["columns"] = (x, y), rules
+            options["train"] = (table.train.drop(columns="y"), table.train["y"])
         given = options if rng.random() < 0.5 else options | {"columns": None}
         result = flowdro.assess(drawn.model, data, shifts=["any"], steps=1, prove=False, **given)
         clean, worst, rows = result.clean, result.worst, result.rows.set_axis(x.columns, axis=1)

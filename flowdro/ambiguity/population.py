@@ -30,12 +30,17 @@ _MOST_SCORES, _ROWS_IN_A_CALL = 10, 1 << 14
 
 @dataclass(frozen=True)
 class Population:
-    """The test samples of a problem, after a shift, as the evaluator measures them."""
+    """The test samples of a problem, after a shift, as the evaluator measures them.
+
+    Attributes:
+        lacks_a_class: Whether the metric needs a class of the clean data that these samples lack.
+    """
 
     problem: Problem
     evaluator: AttackEvaluator
     shift: Shift = field(default_factory=Shift)
     name: str = "the test data"
+    lacks_a_class: bool = False
 
     def of(self, sample: RealSample) -> "Population":
         """The same model on other samples. Without labels, only the model's outputs mean much."""
@@ -52,7 +57,8 @@ class Population:
             weights=sample.weights,
             progress=SavedProgress(),
         )
-        return Population(problem, evaluator, name=sample.name)
+        lacks = evaluator.metric.needs_every_class and not torch.isin(self.answers.label, y).all()
+        return Population(problem, evaluator, name=sample.name, lacks_a_class=lacks)
 
     def shifted(self, shift: Shift) -> "Population":
         return replace(self, shift=shift)
@@ -87,7 +93,9 @@ class Population:
         return weights
 
     def value(self, factor: Tensor | np.ndarray | float = 1.0) -> float:
-        """The metric, with a further factor on each sample's weight."""
+        """The metric, with a further factor on each sample's weight; NaN if it is undefined."""
+        if self.lacks_a_class:
+            return math.nan
         return self.evaluator.metric.value(self.answers, self.weights * torch.as_tensor(factor))
 
     @cached_property

@@ -34,6 +34,7 @@ class GivenSamples:
 
     def __init__(self, problem: Problem, train: Any, sample_weight: Any) -> None:
         self.problem, self.train = problem, train
+        self.is_weighted = sample_weight is not None
         self.weight_column = sample_weight if isinstance(sample_weight, str) else None
 
     def added(
@@ -41,6 +42,12 @@ class GivenSamples:
     ) -> Problem:
         """The problem of the test `data`, with whichever of the two is given."""
         problem = self.problem
+        is_given = any(each is not None for each in (reference, history, domain))
+        if is_given and self.is_weighted and self.weight_column is None:
+            raise InputError(
+                "sample_weight has weights for the test data only, and reference and history need "
+                "theirs too. Put them in a column of each DataFrame, and give its name."
+            )
         if reference is not None:
             base = own_samples(problem) if self.train is None else self._inputs_of(self.train)
             second = compared(self._sample("the reference", reference), base, problem)

@@ -73,6 +73,10 @@ class Gate:
         for step in asked:
             if step.value is None:
                 return Verdict(False, f"FAILED: there is no figure to judge. {step.description}")
+        if not asked and self.fail_on == "attacked":
+            return Verdict(
+                False, "FAILED: no shift has a figure to judge. Give a radius, or labels."
+            )
         if not asked:
             return Verdict(False, f"FAILED: the shift {self.fail_on} was not assessed.")
 
@@ -94,7 +98,8 @@ class Gate:
             text += f" The smallest radius found to fail it is {radius:.3g}."
         elif curve and not failed:
             text += f" No radius up to {curve[-1][0]:.3g} was found to fail it."
-        for each in answer.steps if radius != 0 else ():
+        judged = answer.steps if self.fail_on == "attacked" else asked
+        for each in judged if radius != 0 else ():
             failing = [words for value, words in each.changes if _fails(value, limit, scale)]
             if failing:
                 text += f" The smallest {each.name} found to fail it: {failing[0]}."

@@ -17,6 +17,7 @@ class AUC(Metric):
 
     label = "AUC"
     reads = "scores"
+    needs_every_class = True
 
     def compute(self, answers: Answers, weights: Tensor) -> Tensor:
         classes = answers.label[weights > 0].unique().tolist()

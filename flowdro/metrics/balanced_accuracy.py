@@ -9,7 +9,7 @@ class BalancedAccuracy(Metric):
     """The mean recall of the classes that occur."""
 
     label = "balanced accuracy"
-    is_separable = is_certifiable = True
+    is_separable = is_certifiable = needs_every_class = True
 
     def compute(self, answers: Answers, weights: Tensor) -> Tensor:
         label = answers.label

@@ -82,6 +82,8 @@ class Metric(ABC):
         reads: The most that it needs of a model. `probabilities` are scores on a known scale.
         is_share: Whether it lies between 0 and 1, and is shown as a percentage. Otherwise it is at
             least 0.
+        needs_every_class: Whether it is a mean over the classes, which a sample that lacks one
+            would flatter.
         is_separable: Whether it ranks shifts as a weighted mean over the samples does.
         is_certifiable: Whether it is a ratio of weighted sums over the predictions. A bound on it
             then follows from a certificate.
@@ -92,6 +94,7 @@ class Metric(ABC):
     reads: Literal["predictions", "scores", "probabilities", "loss"] = "predictions"
     higher_is_better = True
     is_share = True
+    needs_every_class = False
     is_separable = False
     is_certifiable = False
     needs_positive = False

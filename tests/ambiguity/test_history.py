@@ -118,10 +118,30 @@ def test_an_unlabelled_last_period_moves_the_forecast():
     assert mixed < history(PAST[:3], ordered=True)[1]
 
 
+def test_a_period_without_labels_never_improves_on_what_labels_have_shown():
+    labelled = history(PAST, ordered=True)[1]
+    assert history([*PAST, PAST[0][0], PAST[0][0]], ordered=True)[1] <= labelled
+
+
+def test_a_forecast_that_no_rows_can_show_is_still_the_figure():
+    _, value, notes = history([(x, MODEL.predict(x)) for x, _ in PAST])
+    assert value < 1
+    assert "its scenario gives only 100.0%" in notes
+
+
+def test_months_over_the_end_of_a_year_keep_the_order_of_the_rows_or_are_refused():
+    x = pd.concat(x.assign(month=at) for (x, _), at in zip(PAST, [11, 12, 1, 2], strict=True))
+    y = pd.concat([y for _, y in PAST])
+    assert history((x, y), domain="month")[1] == pytest.approx(history(PAST, ordered=True)[1])
+    order = np.random.default_rng(0).permutation(len(x))
+    with pytest.raises(flowdro.InputError, match="with the year"):
+        history((x.iloc[order], y.iloc[order]), domain="month")
+
+
 def test_rows_that_the_model_has_memorised_do_not_flatter_it():
     train = tuple(pd.concat(part) for part in zip(*PAST[:2], strict=True))
     tree = DecisionTreeClassifier(random_state=0).fit(*train)
-    result, value, notes = history(PAST[:2], tree, train=train)
+    result, value, notes = history([(x.round(4), y) for x, y in PAST[:2]], tree, train=train)
     assert tree.score(*train) == 1
     assert value < result.clean
     assert "trained on rows of 'domain 1', 'domain 2'" in notes
@@ -133,11 +153,12 @@ def test_domains_without_an_error_do_not_hide_one_that_has_some():
     assert history([PAST[0], *flawless], data=flawless[0], ordered=True)[1] < 1
 
 
-def test_a_domain_with_one_class_or_a_handful_of_rows_is_left_out_and_named():
+@pytest.mark.parametrize("metric", ["auc", "balanced_accuracy"])
+def test_a_domain_with_one_class_or_a_handful_of_rows_is_left_out_and_named(metric):
     x, y = domain(20)
     past = dict(zip("pqrs", PAST, strict=True)) | {"tiny": (x[:5], y[:5]), "one": (x, 0 * y)}
-    _, value, notes = history(past, metric="auc")
-    assert value == history(PAST, metric="auc")[1]
+    _, value, notes = history(past, metric=metric)
+    assert value == history(PAST, metric=metric)[1]
     assert "leaves out 'tiny', 'one'" in notes
 
 
@@ -149,6 +170,7 @@ def test_a_domain_with_one_class_or_a_handful_of_rows_is_left_out_and_named():
         (PAST[0], {"domain": "site"}, "no DataFrame that has it"),
         (PAST[0], {"domain": "a"}, "20 rows or more"),
         ([PAST[0], (PAST[1][0] * np.nan, PAST[1][1])], {}, "in domain 2, the model fails"),
+        (PAST, {"sample_weight": np.ones(300)}, "give its name"),
         (PAST, {"confidence": 90}, "such as 0.9"),
         ([(x, 0 * y) for x, y in PAST], {"metric": "auc"}, "each has one class"),
     ],

@@ -79,6 +79,12 @@ def test_a_regression_gets_its_real_error_on_the_labelled_rows():
     assert any("leaves out 20 rows" in note for note in result.summary.notes)
 
 
+def test_a_reference_that_the_model_was_trained_on_is_named():
+    train = sample(1, 100)
+    notes = assess(train, sample(0, 100), train=train).summary.notes
+    assert any("100% are copies of training samples" in note for note in notes)
+
+
 def test_other_units_and_no_overlap_are_named_beside_the_real_figure():
     (x, y), (later, truth) = sample(0, 300), sample(1, 300)
     x["b"], later["b"], later["a"] = x["b"] + 10, 1000 * (later["b"] + 10), later["a"] + 2

@@ -43,6 +43,14 @@ def test_a_planted_part_is_found_named_and_measured(metric):
     assert right.mean() == pytest.approx(row["value"])
 
 
+def test_the_figure_is_as_bad_as_that_of_a_large_group_whose_positives_are_all_missed():
+    x, y = people(1200, 0, lambda x: 0.02)
+    x["score"] = x["score"].mask(x["age"] >= 57, -1 - x["score"].abs())
+    result, row = subgroup(x, y, metric="recall")
+    assert row["value"] == result.tables["subgroup"]["recall"].min() < 0.1
+    assert "of the rows where age ≥" in row["description"]
+
+
 def test_a_gap_is_a_feature():
     x, y = people(1500, 1, lambda x: np.where(x.income.isna(), 0.5, 0.05))
     assert subgroup(x, y)[0].tables["subgroup"]["rule"].tolist() == ["income is missing"]

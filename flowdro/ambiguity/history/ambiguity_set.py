@@ -25,6 +25,8 @@ from flowdro.problem.real_data import PastData
 from flowdro.problem.shift import Shift
 
 _MOST_SHOWN = 40
+# Whole numbers of rows miss the forecast by less than this part of it.
+_ROUNDING = 0.01
 
 
 class History(AmbiguitySet):
@@ -78,7 +80,13 @@ class History(AmbiguitySet):
         _, population = self._nearest
         worst = self.measured_on(population.shifted(self.worst()))
         table = self._table()
-        notes = [*self._back_test(table), *self._caveats(worst.value)]
+        notes = [*self._back_test(table), *self._caveats()]
+        if self._bound - self.metric.harm(worst.value) > _ROUNDING * abs(self._bound):
+            notes.append(
+                "No mix of a past domain's rows is as bad as history's forecast: its scenario "
+                f"gives only {self.metric.scale.written(worst.value)}."
+            )
+            worst = replace(worst, value=float(self.metric.harm(self._bound)))
         return replace(
             worst,
             se=population.standard_error,
@@ -99,17 +107,18 @@ class History(AmbiguitySet):
         return past_domains(self._past, self.clean)
 
     @cached_property
+    def _readings(self) -> list[Series]:
+        return series_of(self._domains, self.clean, self.settings.confidence, self._past.ordered)
+
+    @cached_property
     def _series(self) -> Series:
         """Of the ways to read the domains, the one that expects the worst."""
-        readings = series_of(
-            self._domains, self.clean, self.settings.confidence, self._past.ordered
-        )
-        if not readings:
+        if not self._readings:
             raise InputError(
                 f"the {self.metric.label} is defined in fewer than two past sites or periods, as "
                 "where each has one class. Merge some, or choose another metric."
             )
-        return max(readings, key=Series.bound)
+        return max(self._readings, key=Series.bound)
 
     @cached_property
     def _bound(self) -> float:
@@ -164,7 +173,7 @@ class History(AmbiguitySet):
                 f"for {held.sum()} of {counted(len(held), 'past domain')}."
             )
 
-    def _caveats(self, value: float) -> Iterator[str]:
+    def _caveats(self) -> Iterator[str]:
         series, confidence = self._series, self.settings.confidence
         count, needed = len(series.domains), domains_needed(confidence)
         if self._past.column is not None and self._past.ordered:
@@ -174,6 +183,11 @@ class History(AmbiguitySet):
             yield (
                 f"History takes the values of {self._past.column!r} to have no order. If they "
                 "follow in time, set ordered to true, so that it can follow a trend."
+            )
+        if self._past.ordered:
+            yield (
+                "A model can worsen faster than it has. In flowdro's own back-test on later "
+                "periods, history's 90% figure held only seven times in ten."
             )
         if count < needed:
             yield (
@@ -187,21 +201,20 @@ class History(AmbiguitySet):
                 "have in its favour. History leaves those rows out, and also replays each domain's "
                 "shift on the test data. It may still flatter: later data is a better history."
             )
-        guessed = [each.name for each in series.domains if not each.has_labels]
+        used = [each for each in self._domains if any(each in r.domains for r in self._readings)]
+        guessed = [each.name for each in used if not each.has_labels]
         if guessed:
             yield (
                 f"There are no labels for {listed(guessed)}, so history replays the change of "
-                "their features. That cannot show a change of the labels given the features, and "
-                "the figure is only a rough guide. Label some rows of each."
+                "their features. That cannot show a change of the labels given the features, so "
+                "it is a rough guide, and never improves on the forecast from labelled domains. "
+                "Label some rows of each."
             )
-        unused = [each.name for each in self._domains if each not in series.domains]
+        unused = [each.name for each in self._domains if each not in used]
         if unused:
             yield (
                 f"History leaves out {listed(unused)}, with fewer than {LEAST_ROWS} usable rows or "
                 f"no {self.metric.label}, as where a class is absent. Merge each with a neighbour."
             )
-        if self._bound - self.metric.harm(value) > 0.02 * abs(self._bound) + 0.005:
-            forecast = self.metric.scale.written(self.metric.harm(self._bound))
-            yield f"History's forecast is {forecast}, worse than any mix of its rows can show."
         for domain in series.domains:
             yield from unit_notes(self.clean.features, domain.features, domain.name)

@@ -46,7 +46,8 @@ class PastDomain:
     @cached_property
     def replayed(self) -> Population | None:
         """The test data under its shift, by its labels."""
-        return _worst([replay_with_labels(self.test, self.test.of(self._labelled))])
+        labelled = self.test.of(self._labelled)
+        return None if labelled.lacks_a_class else _worst([replay_with_labels(self.test, labelled)])
 
     @cached_property
     def guessed(self) -> Population | None:

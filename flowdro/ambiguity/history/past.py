@@ -1,13 +1,14 @@
 """From a user's samples to past domains: their rows, their order, and what was trained on."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from flowdro.ambiguity.copies import TrainingCopies
 from flowdro.base.errors import InputError
 from flowdro.base.text import counted
 from flowdro.datamodules.core.labels import listed
@@ -15,10 +16,9 @@ from flowdro.datamodules.formats.tables.frames import cells_of
 from flowdro.problem.real_data import PastData, RealSample
 
 LEAST_ROWS, _MOST_DOMAINS = 20, 1000
-# A sample was trained on if this much more of it is among the training rows than of the test
-# data, whose copies there are by chance.
-_NOTABLE_SHARE = 0.1
-_TIME_WORDS = {"date", "day", "week", "month", "quarter", "year", "yr", "time", "period", "wave"}
+_CYCLES = {"day", "week", "month", "quarter"}
+_TIME_WORDS = _CYCLES | {"date", "year", "yr", "time", "period", "wave", "yearmonth", "yyyymm"}
+_LONGEST_CYCLE = 53
 
 
 def past_data(samples: Sequence[RealSample], ordered: bool, column: str | None = None) -> PastData:
@@ -57,6 +57,8 @@ def by_domain(
             "site or period, such as the month in place of the time."
         )
     times, is_time = _times(distinct, cells, column)
+    if is_time and ordered is not False and _may_wrap(times, column):
+        times = _around_the_year(times, names[: len(parts[0][0])], column)
     samples = []
     for name in distinct[times.sort_values(kind="stable").index]:
         masks = torch.tensor((names == name).to_numpy()).split([len(part) for part, _ in parts])
@@ -72,30 +74,44 @@ def _times(distinct: pd.Series, cells: pd.Series, column: str) -> tuple[pd.Serie
         return cells.cat.codes[distinct.index], False
     numbers = pd.to_numeric(distinct, errors="coerce")
     if numbers.notna().all():
-        return numbers, not _TIME_WORDS.isdisjoint(re.findall("[a-z]+", column.lower()))
+        return numbers, bool(_words(column) & _TIME_WORDS)
     dates = pd.to_datetime(distinct, format="ISO8601", errors="coerce", utc=True)
     if dates.notna().all():
         return dates, True
     return distinct.index.to_series(), False
 
 
+def _words(column: str) -> set[str]:
+    return set(re.findall("[a-z]+", column.lower()))
+
+
+def _may_wrap(times: pd.Series, column: str) -> bool:
+    """Whether they are numbers such as months, of which the least may come after the greatest."""
+    is_cycle = times.dtype.kind in "iuf" and bool(_words(column) & _CYCLES)
+    return is_cycle and times.min() <= 1 and times.max() <= _LONGEST_CYCLE
+
+
+def _around_the_year(times: pd.Series, names: pd.Series, column: str) -> pd.Series:
+    """The order of the rows if they run over a year's end, as 11, 12, 1 do; or else the numbers."""
+    is_in_runs = (names != names.shift()).sum() == names.nunique()
+    if is_in_runs and (times.diff() < 0).sum() == 1 and times.iloc[-1] < times.iloc[0]:
+        return times.index.to_series()
+    if times.sort_values().diff().max() > 2 * times.sort_values().diff().min():
+        raise InputError(
+            f"the column {column!r} has the values {listed(sorted(times.tolist()))}, which may run "
+            "over the end of a year. Give it with the year, as in 2024-01, or set ordered to false."
+        )
+    return times
+
+
 def with_training_rows_apart(past: PastData, training: Tensor, test: Tensor) -> PastData:
     """The same domains, where copies of the `training` samples are marked as trained on."""
-    known = set(_digests(training))
-
-    def are_copies(x: Tensor) -> Tensor:
-        return torch.tensor([digest in known for digest in _digests(x)], dtype=torch.bool)
-
-    least, samples = are_copies(test).double().mean() + _NOTABLE_SHARE, []
+    finder, samples = TrainingCopies(training, test), []
     for sample in past.samples:
-        copies = are_copies(sample.samples)
-        if copies.double().mean() > least:
+        copies = finder.among(sample.samples)
+        if copies.any():
             samples.append(replace(sample.where(copies), trained_on=True))
             sample = sample.where(~copies)
         if len(sample):
             samples.append(sample)
     return replace(past, samples=samples)
-
-
-def _digests(x: Tensor) -> Iterator[int]:
-    return (hash(row.tobytes()) for row in x.flatten(1).numpy(force=True))

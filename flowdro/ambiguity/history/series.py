@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -77,7 +78,8 @@ def series_of(
     """The ways to read the domains that leave at least two.
 
     Unseen rows of a domain that the model was trained on still flatter it, and so there is a second
-    reading, in which such domains are replayed.
+    reading, in which such domains are replayed. A guess must not overrule what labels have shown,
+    and so the labelled domains are also read alone.
     """
 
     def figure_of(domain: PastDomain, replays_seen: bool) -> Population | None:
@@ -87,10 +89,13 @@ def series_of(
             return domain.replayed
         return domain.real
 
+    labelled = [each for each in domains if each.has_labels]
+    choices = [domains] if len(labelled) == len(domains) else [domains, labelled]
+    replays = [False, True] if any(each.is_seen for each in domains) else [False]
     readings = []
-    for replays_seen in [False, True] if any(each.is_seen for each in domains) else [False]:
-        figures = [figure_of(each, replays_seen) for each in domains]
-        usable = [each for each, figure in zip(domains, figures, strict=True) if figure is not None]
+    for chosen, replays_seen in product(choices, replays):
+        figures = [figure_of(each, replays_seen) for each in chosen]
+        usable = [each for each, figure in zip(chosen, figures, strict=True) if figure is not None]
         if len(usable) >= 2:
             populations = [figure for figure in figures if figure is not None]
             readings.append(Series(usable, populations, test, confidence, ordered))

@@ -141,10 +141,13 @@ class Reference(AmbiguitySet):
             yield "A real shift may change the labels given the features, which no radius covers."
             return
         name, left_out = self._sample.name, len(self._sample) - len(self._reference)
-        if left_out:
+        unlabelled = int((~self._sample.labelled()).sum())
+        if unlabelled:
+            yield f"The figure on {name} leaves out {counted(unlabelled, 'row')} with no label."
+        if left_out > unlabelled:
             yield (
-                f"The figure on {name} leaves out {counted(left_out, 'row')} with no label, or "
-                "with a category that the network does not know."
+                f"The figure on {name} leaves out {counted(left_out - unlabelled, 'row')} with a "
+                "category that the network does not know."
             )
         if len(self._reference) < _LEAST_SPLIT_ROWS:
             yield f"With {counted(len(self._reference), 'row')}, the figure on {name} is rough."

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from flowdro.ambiguity.population import features_of
+from flowdro.ambiguity.copies import TrainingCopies
+from flowdro.ambiguity.population import features_of, own_samples
 from flowdro.ambiguity.reference.columns import moved_columns, unit_notes
 from flowdro.ambiguity.reference.distance import Distance, coordinates, estimate_distance
 from flowdro.base.text import figure
@@ -17,6 +18,13 @@ def compared(sample: RealSample, data: TableRows | Tensor, problem: Problem) -> 
     distance = estimate_distance(coordinates(data, domain), coordinates(sample.x, domain))
     before, after = (features_of(each, problem.schema) for each in (data, sample.x))
     notes = [*unit_notes(before, after, sample.name), _distance_note(sample.name, distance)]
+    training, test = (RealSample("", each).samples for each in (data, own_samples(problem)))
+    copies = TrainingCopies(training, test).among(sample.samples).double().mean()
+    if copies:
+        notes.append(
+            f"Of {sample.name}, {copies:.0%} are copies of training samples, which flatter the "
+            "model. Give a reference that it has not seen."
+        )
     return ReferenceData(sample, distance.radius, moved_columns(before, after), notes)
 
 
@@ -27,6 +35,6 @@ def _distance_note(name: str, distance: Distance) -> str:
             "low: it covers only what may move, and only what exceeds chance."
         )
     return (
-        f"The distance from the data to {name} is 0, as no shift exceeds chance. One of "
-        f"up to {figure(distance.noise)} could be missed."
+        f"The distance from the data to {name} is 0: in the columns that may move, no shift "
+        f"exceeds chance. One of up to {figure(distance.noise)} could be missed."
     )

@@ -18,6 +18,8 @@ from flowdro.problem.problem import Problem
 from flowdro.problem.shift import Shift
 
 _LEAST_MEMBERS, _MOST_CLASSES = 10, 10
+# Rules that hold for this many times the subgroup's share say little of it.
+_LOOSEST_RULES = 2.5
 _ODDS_FACTORS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)
 
 
@@ -55,7 +57,11 @@ class Subgroup(AmbiguitySet):
         return None
 
     def worst(self) -> Shift:
-        return Shift(weights=torch.from_numpy(self._members).double() if self._is_real else None)
+        if not self._is_real:
+            return Shift()
+        rule = self._worse_rule
+        members = self._members if rule is None else rule.holds(self.clean.features)
+        return Shift(weights=torch.tensor(members).double())
 
     def size(self, shift: Shift) -> float:
         return self.settings.share
@@ -64,12 +70,16 @@ class Subgroup(AmbiguitySet):
         share = f"{100 * self.settings.share:.3g}%"
         if not self._is_real:
             return f"No {share} of the rows that the features pick out does worse beyond chance."
-        if not self._rules:
+        if self._worse_rule is not None:
+            rule = self._worse_rule
+            return f"The {self._share_under([rule]):.0%} of the rows where {rule}."
+        if not self._rules or self._share_under(self._rules) > _LOOSEST_RULES * self.settings.share:
             return f"The worst {share} of the rows, which no short rule describes."
-        covered = np.any([rule.holds(self.clean.features) for rule in self._rules], axis=0)
-        rules = "; or ".join(map(str, self._rules))
-        described = covered[self._members].mean()
-        return f"The worst {share} of the rows. For {described:.0%} of them, {rules}."
+        described = self._share_under(self._rules, self._members)
+        return (
+            f"The worst {share} of the rows. For {described:.0%} of them, and "
+            f"{self._share_under(self._rules):.0%} of all, {'; or '.join(map(str, self._rules))}."
+        )
 
     def find(self) -> WorstShift:
         worst = self.measured(self.worst(), self.clean.result)
@@ -137,15 +147,28 @@ class Subgroup(AmbiguitySet):
     def _rules(self) -> list[Rule]:
         return describe_rows(self.clean.features, self._members) if self._is_real else []
 
+    @cached_property
+    def _worse_rule(self) -> Rule | None:
+        """A rule that holds the share or more, and does worse than the rows that it describes."""
+        large = [rule for rule in self._rules if self._share_under([rule]) >= self.settings.share]
+        falls = [self._fall(rule.holds(self.clean.features)) for rule in large]
+        is_worse = max(falls, default=0) > self._fall(self._members)
+        return large[np.argmax(falls)] if is_worse else None
+
+    def _share_under(self, rules: list[Rule], among: np.ndarray | bool = True) -> float:
+        """The share of all rows, or of some, for which any of the rules holds."""
+        holds = np.any([rule.holds(self.clean.features) for rule in rules], axis=0)
+        return np.average(holds, weights=self.clean.weights.numpy() * among)
+
     def _rule_table(self) -> pd.DataFrame:
-        weights, rows = self.clean.weights.numpy(), []
+        rows = []
         for rule in self._rules:
             holds = rule.holds(self.clean.features)
             rows.append(
                 {
                     "rule": str(rule),
-                    "share_of_rows": np.average(holds, weights=weights),
-                    "share_of_subgroup": np.average(holds, weights=weights * self._members),
+                    "share_of_rows": self._share_under([rule]),
+                    "share_of_subgroup": self._share_under([rule], self._members),
                     self.metric.name: self.clean.value(holds),
                     "se": standard_error(self.clean.influence(holds)),
                 }

@@ -1,22 +1,18 @@
 """Which job was last given each task of a folder, and on which cluster."""
 
 import hashlib
-import shlex
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from flowdro import storage
-from flowdro.base import stopping
 from flowdro.base.errors import InputError
 from flowdro.launch.clusters import environment_of
 from flowdro.slurm.cluster import Slurm
 from flowdro.slurm.config import ClusterConfig
 from flowdro.slurm.local import Local
-from flowdro.slurm.scheduler import Scheduler, SlurmError
+from flowdro.slurm.scheduler import Scheduler
 
 
 @dataclass
@@ -58,31 +54,6 @@ class JobManifest:
         tag = "flowdro-" + hashlib.sha256(f"{self.token}{path}".encode()).hexdigest()[:10]
         kind = Slurm if self.cluster.scheduler == "slurm" else Local
         return kind(self.cluster, path / "logs", tag, environment_of(self.cluster))
-
-    def how_to_follow(self) -> str:
-        """The commands for jobs that have been left to run."""
-        name = shlex.quote(str(self.path))
-        return f"You may log out. To follow: flowdro status {name}   To stop: flowdro cancel {name}"
-
-    @contextmanager
-    def submitting(self, scheduler: Scheduler) -> Iterator[None]:
-        """Let the jobs that the block submits start only if all were accepted and are on record."""
-        # With the token saved, even a submission that is killed can be found and cleared away.
-        self.save()
-        earlier = scheduler.queue()
-        try:
-            yield
-            self.save()
-        except BaseException as error:
-            with stopping.ignoring():
-                scheduler.cancel(scheduler.queue().keys() - earlier.keys())
-            if isinstance(error, SlurmError):
-                raise InputError(
-                    f"SLURM refused a job, so all of this submission was withdrawn ({error}). "
-                    "If there is a limit on queued jobs, submit a smaller grid and extend it later."
-                ) from error
-            raise
-        scheduler.release()
 
 
 def manifest_for(path: Path, cluster: ClusterConfig) -> JobManifest:

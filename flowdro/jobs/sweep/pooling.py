@@ -32,9 +32,12 @@ def results(tasks: Sequence[FinishedTask], job: Job) -> tuple[Rows, dict[str, pd
         mean, spread = grouped.mean(), grouped.std()
         bounds = grouped.min().add_suffix("_low"), grouped.max().add_suffix("_high")
         curve = described({key: settings[key] for key in settings if key not in job.along})
-        curves.setdefault(curve, []).append(pd.concat([mean, *bounds], axis=1).reset_index())
+        metrics = table["metric"].dropna().unique().tolist() if "metric" in table else []
+        pooled = pd.concat([mean, *bounds], axis=1).reset_index()
+        curves.setdefault(curve, []).append(pooled.assign(metric=metrics[0]) if metrics else pooled)
 
-        columns = [*about, *(name for name in job.measures if name in measures)]
+        shown_measures = dict.fromkeys([*metrics, *job.measures])
+        columns = [*about, *(name for name in shown_measures if name in measures)]
         # A column may share a key's name and not its meaning, as `radius` does in a defence.
         swept = {
             f"config.{key}" if key in about else key: shown(value)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from flowdro.base.text import counted
 from flowdro.jobs.registry import JOBS
 from flowdro.jobs.sweep import pooling
 from flowdro.jobs.sweep.plan import FinishedTask
+from flowdro.reporting.answer import Verdict
 from flowdro.reporting.figures.front_bands import bands
 from flowdro.reporting.style import Plot, save_all
 
@@ -52,6 +54,7 @@ def summary_record(
     records = [task.run.record for task in finished]
     return {
         "headline": headline,
+        "verdict": _verdict(finished, len(missing)),
         "rows": [],
         "tables": tables,
         "notes": notes,
@@ -65,6 +68,21 @@ def summary_record(
         "device": ", ".join(dict.fromkeys(record["device"] for record in records)),
         "seconds": {},
     }
+
+
+def _verdict(finished: Sequence[FinishedTask], missing: int) -> dict[str, Any] | None:
+    """That of all the tasks' gates together, if any has one."""
+    judged = [task for task in finished if task.run.record.get("verdict")]
+    failed = [task for task in judged if not task.run.record["verdict"]["passed"]]
+    if failed:
+        text = (
+            f"{len(failed):,} of {counted(len(judged), 'gate')} FAILED. In {failed[0].name}: "
+            f"{failed[0].run.record['verdict']['text']}"
+        )
+        return asdict(Verdict(False, text))
+    if judged and not missing:
+        return asdict(Verdict(True, f"Passed: {counted(len(judged), 'gate')}, with none failed."))
+    return None
 
 
 def _pooled(entry: str, tasks: list[FinishedTask]) -> tuple[list[dict[str, str]], Plot, int]:

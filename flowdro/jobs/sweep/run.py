@@ -59,6 +59,8 @@ def sweep(config: SweepConfig, listener: ProgressListener) -> Summary:
             summary = submission.left_running(news)
         else:
             summary = summarise(submission.wait(listener), footer)
+    if summary.verdict is not None and not summary.verdict.passed:
+        summary = replace(summary, status=3)
     return with_notes(summary, kept_notes(kept | kept_by_tasks))
 
 
@@ -90,7 +92,11 @@ def _submit(
         if states[point.name].state != "done":
             return not states[point.name].active
         task = RunFolder.open(run.path / "tasks" / point.name)
-        return point.name in resumed.extended or not is_answered(point.config, task)
+        if point.name in resumed.extended or not is_answered(point.config, task):
+            return True
+        # A gate is no part of a task's identity, so it may have changed since.
+        verdict = point.config.verdict(task)
+        return task.record.get("verdict") != (None if verdict is None else asdict(verdict))
 
     missing = [point for point in points.values() if is_missing(point)]
     if not missing and run.record.get("tasks", {}).keys() == points.keys():

@@ -67,7 +67,7 @@ def test_an_attack_takes_the_weights_that_a_defence_has_saved(cli, write, watche
     assert "done already" in cli(*command).out
 
 
-def test_a_sweep_is_not_done_for_another_model_that_the_same_code_loads(cli, write, tmp_path):
+def test_a_sweep_judges_by_the_present_gate_and_the_present_model(cli, write, tmp_path):
     (tmp_path / "prod.py").write_text(
         "import torch\n"
         "def load():\n"
@@ -75,11 +75,18 @@ def test_a_sweep_is_not_done_for_another_model_that_the_same_code_loads(cli, wri
         "    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))\n"
     )
     settings = {"model": "prod.py:load", "radius": 0.1, "flows": [], "max_samples": 64}
-    settings |= {"evaluation.methods": [], "certificate.seconds": 0}
+    settings |= {"evaluation.methods": ["pgd-l2"], "evaluation.steps": 1, "shifts": ["any"]}
+    settings |= {"metric": "balanced_accuracy", "certificate.seconds": 0}
     command = ["sweep", "--config", write("s.yaml", jobs=[{"job": "attack", "set": settings}])]
+    command += ["--out=s", "--set={fail_under: 0.9}"]
     (tmp_path / "seed").write_text("0")
-    assert cli(*command).status == 0
-    assert "done already" in cli(*command).out
+    answer = cli(*command)
+    assert answer.status == 3, answer.err
+    assert "balanced_accuracy" in answer.out
+    assert "1 of 1 gate FAILED" in (tmp_path / "s/report.html").read_text()
+    again = cli(*command)
+    assert (again.status, "done already" in again.out) == (3, True)
+    assert cli(*command, "--set={fail_under: 0}").status == 0
     (tmp_path / "seed").write_text("1")
     assert "loads another model now" in cli(*command).err
 

@@ -30,6 +30,7 @@ def test_a_run_that_is_stopped_again_and_again_ends_as_if_it_never_was(
 ):
     command = ["attack", *quick, "--flow.steps=150", "--flow.blocks=2", "--evaluation.steps=40"]
     command += ["--trainer.checkpoint_seconds=0", "--guided.steps=60", "--guided.gradients=1"]
+    command += ["--evaluation.methods=[flow+refine,pgd-l2]"]
     monkeypatch.setenv("FLOWDRO_CACHE", str(tmp_path / "other cache"))
     assert cli(*command, "--out", "whole").status == 0
 

@@ -163,7 +163,7 @@ def test_help_shows_a_dozen_common_options_and_then_the_rest(cli, job):
         "--help",
         "attack --help",
         "attack --print_config",
-        "sweep --dry_run",
+        "sweep --dry_run --config mnist-radii",
         "epsilon --n 1000 --lot_size 10 --steps 9 --noise_multiplier 1 --order 2 --sampling fixed",
     ],
 )

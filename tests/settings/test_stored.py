@@ -18,7 +18,7 @@ from flowdro.settings.stored import StoredSettings, folder_for
 from flowdro.storage.migrations import FORMER_SETTINGS
 
 SHORT = ["--flow.steps=10", "--evaluation.steps=2", "--evaluation.methods=[]"]
-SHORT += ["--certificate.seconds=0"]
+SHORT += ["--certificate.seconds=0", "--flows=flow", "--shifts=any"]
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def later(repository, tmp_path):
         ("flows/config.py", '= "rk4"', '= "euler"'),
         ("configs/attack/digits.yaml", "width: 128", "width: 24\n  gated: false"),
         ("configs/pareto/svt.yaml", "high: 15", "high: 12"),
-        ("configs/sweep/digits-radii.yaml", "0.35", "0.4"),
+        ("configs/sweep/mnist-radii.yaml", "1.5", "1.6"),
     ]:
         text = (package / name).read_text()
         assert old in text
@@ -109,12 +109,13 @@ def test_release_1s_runs_keep_theirs(release_1, later):
 
 
 def test_a_sweep_keeps_the_grid_of_its_preset(cli, later, tmp_path):
+    command = ["sweep", "--config=mnist-radii"]
     (tmp_path / "s").mkdir()
-    (tmp_path / "s/config.yaml").write_text(cli("sweep", "--print_config").out)
-    origin = {"preset": "digits-radii", "preset_keys": ["jobs"], "given": []}
+    (tmp_path / "s/config.yaml").write_text(cli(*command, "--print_config").out)
+    origin = {"preset": "mnist-radii", "preset_keys": ["jobs"], "given": []}
     RunFolder(tmp_path / "s", {"job": "sweep", "origin": origin}).update(status="incomplete")
-    assert "radius=0.35" in later("flowdro", "sweep", "--dry_run", "--out=s").stdout
-    assert "radius=0.35" not in later("flowdro", "sweep", "--dry_run").stdout
+    assert "radius=1.5" in later("flowdro", *command, "--dry_run", "--out=s").stdout
+    assert "radius=1.6" in later("flowdro", *command, "--dry_run").stdout
 
 
 def configured(preset="digits", **flags):

@@ -110,7 +110,7 @@ def watched(tmp_path):
     (tmp_path / "net.py").write_text(MODEL)
     flow = {"steps": 300, "width": 16, "solver": "euler"}
     brief = {"flow": flow, "evaluation": {"steps": 3}, "certificate": {"seconds": 0}}
-    return {"model": "net.py:Net", "flows": ["flow"]} | brief
+    return {"model": "net.py:Net", "flows": ["flow"], "shifts": ["any"]} | brief
 
 
 @pytest.fixture

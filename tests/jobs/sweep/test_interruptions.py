@@ -122,6 +122,7 @@ def test_two_nodes_train_one_flow(
 ):
     settings = {"flow.steps": 800, "evaluation.steps": 3, "trainer.checkpoint_seconds": 1}
     settings |= {"objective": "error", "radius": 0.5, "flows": ["flow"], "certificate.seconds": 0}
+    settings |= {"evaluation.methods": ["flow+refine"], "shifts": ["any"]}
     sweep = write("s.yaml", jobs=[{"job": "attack", "set": settings}])
     cluster, run = write("c.yaml", nodes=2, scratch="scratch"), tmp_path / "s/tasks/attack"
     command = ["sweep", "--config", sweep, "--cluster", cluster, "--out=s"]

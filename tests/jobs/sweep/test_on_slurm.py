@@ -21,14 +21,14 @@ def swept(slurm, cli, states, quick, tmp_path_factory):
     """One sweep in an awkward folder, submitted twice, with room for one task on each node."""
     home = tmp_path_factory.mktemp("swept")
     fast = dict(flag[2:].split("=") for flag in quick) | {"flow.steps": 60, "flow.blocks": 2}
-    fast["flows"] = ["flow"]
+    fast |= {"flows": ["flow"], "evaluation.methods": ["flow+refine"], "shifts": ["any"]}
     jobs = [
         {"job": "attack", "set": fast, "grid": {"radius": [0.2, 0.4]}},
         {"job": "pareto", "set": {"budget": 4, "search": "random"}},
     ]
     brief = {"flow.steps": 2, "flow.solver": "euler", "radius": 1}
     defend = {"robust.steps": 2, "defences": ["flow"], "evaluation.steps": 2}
-    defend["certificate.seconds"] = 0
+    defend |= {"certificate.seconds": 0, "evaluation.methods": ["pgd-l2"]}
     privatize = {"mechanisms": ["dpm-minmax"], "minmax.steps": 2, "panel.steps": 2}
     jobs += [
         {"job": "defend", "set": brief | defend},
@@ -67,7 +67,9 @@ def test_the_tasks_use_both_nodes_after_one_pretraining(swept, slurm, job_of, un
     assert len([*swept.scratch.glob("models/*/model.safetensors")]) == 1
 
 
-def test_the_table_is_that_of_a_local_sweep(swept, cli, results, tmp_path):
+def test_the_table_is_that_of_a_local_sweep(swept, cli, results, tmp_path, monkeypatch):
+    # The shared cache may hold a model that two ranks trained, with other rounding.
+    monkeypatch.setenv("FLOWDRO_CACHE", str(tmp_path / "cache"))
     assert cli(*swept.command, "--cluster", "local", "--out", "here").status == 0
     table = results(swept.out)
     pd.testing.assert_frame_equal(table, results(tmp_path / "here"), check_exact=True)

@@ -89,8 +89,10 @@ def plan(config: SweepConfig, cluster: ClusterConfig) -> dict[str, GridPoint]:
     points: dict[str, GridPoint] = {}
     with digesting_once():
         for entry in entries_of(config):
-            sources = [point for point in points.values() if point.entry == entry.after]
-            for source, given in product(sources or [None], entry.combinations()):
+            sources: list[GridPoint | None] = [None]
+            if entry.after is not None:
+                sources = [point for point in points.values() if point.entry == entry.after]
+            for source, given in product(sources, entry.combinations()):
                 point = _checked_point(entry, given, source, cluster)
                 if point.name in points:
                     raise InputError(f"the task {point.name} comes up twice. List each value once.")

@@ -147,15 +147,14 @@ def test_two_nodes_train_one_flow(
     assert curves["step"].tolist() == [*range(25, 801, 25)]
     assert curves["value"].tail(8).mean() == pytest.approx(0.5, rel=0.03)
     flow = results(run).set_index("method").loc["flow"]
-    assert flow["w2"] == pytest.approx(0.5, rel=0.1)
+    assert flow["own_w2"] == pytest.approx(0.5, rel=0.1)
 
     x, y = digits["test"]
     moved = flowdro.load(run / "flows/radius-0.5.safetensors")(x, y)
-    assert flow["w2"] == pytest.approx((moved - x).square().sum().div(len(x)).sqrt().item(), 1e-5)
-    labels = storage.ATTACK_RESULT.read_tensors(run / "outcomes/radius-0.5/flow.safetensors")[0][
-        "label"
-    ]
-    assert labels.bincount().tolist() == y.bincount().tolist()
+    distance = (moved - x).square().sum().div(len(x)).sqrt().item()
+    assert flow["own_w2"] == pytest.approx(distance, rel=1e-5)
+    outcome, _ = storage.ATTACK_RESULT.read_tensors(run / "outcomes/radius-0.5/flow.safetensors")
+    assert outcome["label"].bincount().tolist() == y.bincount().tolist()
 
 
 def test_a_search_outlives_its_driver_and_a_worker(

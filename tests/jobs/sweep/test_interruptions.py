@@ -38,6 +38,8 @@ def test_an_attack_outlives_preemption_its_limit_and_kill_9(
     cli, write, watched, slurm, queue, states, job_of, lines, until, results, read_wandb, tmp_path
 ):
     watched["evaluation"] |= {"batch_size": 90, "methods": ["flow+refine", "net.py:noting"]}
+    # Steps are counted by calls of the model, of which a gated flow makes more.
+    watched["flow"]["gated"] = False
     config, run = write("a.yaml", radius=0.3, **watched), tmp_path / "s/tasks/attack"
     assert cli("attack", "--config", config, "--out", "whole").status == 0
     (tmp_path / "batches").rename("whole-batches")

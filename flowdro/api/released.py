@@ -33,7 +33,7 @@ class ReleasedModel:
     """Predicts for records as they were given for training. `tune` and `load_release` make one.
 
     Attributes:
-        classes: The class names, in the order of the probabilities. For regression there are none.
+        classes: As they were declared, in the order of the probabilities. Regression has none.
         privacy: The contents of privacy.json.
     """
 
@@ -47,7 +47,7 @@ class ReleasedModel:
     ) -> None:
         self._files, self._preprocessing, self._own = files, preprocessing, own
         self._accelerator, self.privacy = accelerator, privacy
-        self.classes: list[str] = preprocessing["classes"] or []
+        self.classes: list[Any] = preprocessing["classes"] or []
         layers = [line.strip().partition("(in_")[0] for line in preprocessing["model"][2:]]
         is_plain = own is None and not (preprocessing["own_model"] or preprocessing["features"])
         self._is_linear = is_plain and layers == ["(1): Linear", ")"]
@@ -71,7 +71,7 @@ class ReleasedModel:
         write_files(Path(folder).expanduser(), self._files, overwrite)
 
     def predict(self, x: Any) -> np.ndarray:
-        """The name of each record's class, or its quantity. See `predict_proba`."""
+        """Each record's class, or its quantity. See `predict_proba`."""
         return self.decided(self._warned_outputs(x))
 
     def predict_proba(self, x: Any) -> np.ndarray:

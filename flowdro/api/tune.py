@@ -109,7 +109,7 @@ def tune(  # type: ignore[misc]
         dry_run: Return the plan, for which rows are counted and not read.
 
     Returns:
-        The model, with its `privacy` and its `save`.
+        The model, with its `privacy` and its `save`. What speaks against it is also warned of.
 
     Example:
         >>> x = torch.randn(3000, 4)
@@ -180,6 +180,8 @@ def tune(  # type: ignore[misc]
         given["own_model"] = own_code.described(
             model if isinstance(model, str) else None, arguments
         )
+    for warning in privacy["warnings"]:
+        warnings.warn(warning, stacklevel=2)
     return ReleasedModel.of(outcome.network, packed(outcome.network, given, privacy), accelerator)
 
 

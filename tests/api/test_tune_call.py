@@ -10,6 +10,7 @@ from flowdro.privacy.dp import noise
 from flowdro.privacy.tuning import procedure
 
 SCHEMA = {"classes": ["well", "ill"], "columns": {"dose": {"low": 0, "high": 1}, "ward": [*"abc"]}}
+BRIEF = {"epochs": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +57,25 @@ def test_regression_predicts_in_the_labels_own_units():
         released.predict_proba(x)
 
 
+@pytest.mark.parametrize("labels", [["no", "y"], [1, 2]])
+def test_labels_that_were_not_read_are_warned_of_and_widen_the_interval(labels, tmp_path):
+    x = np.random.default_rng(0).normal(size=(4000, 2))
+    y = np.array(labels)[1 * (x[:, 0] > 0)]
+    with pytest.warns(UserWarning, match="has a declared label|not shown to be|Few or no") as said:
+        released = flowdro.tune((x, y), schema={"classes": ["no", "yes"]}, epsilon=3, space=BRIEF)
+    assert released.privacy["estimated_error_interval"][1] > 0.4
+    released.save(tmp_path / "model")
+    statement = (tmp_path / "model/privacy.md").read_text(encoding="utf-8")
+    assert [str(each.message) in statement for each in said] == [True] * 3
+
+
+def test_labels_beyond_their_range_are_warned_of():
+    x = np.random.default_rng(0).uniform(size=(8000, 1))
+    schema = {"label": {"low": 0, "high": 90}}
+    with pytest.warns(UserWarning, match=r"About (8|9|10|11|12)% of the labels lie outside"):
+        flowdro.tune((x, (100 * x[:, 0] - 0.5).clip(min=0)), schema=schema, epsilon=3, space=BRIEF)
+
+
 def test_a_person_is_held_out_whole_and_weighs_as_one(monkeypatch):
     parts, histogram = [], procedure.Procedure._histogram
     monkeypatch.setattr(
@@ -83,7 +103,7 @@ def test_a_network_that_is_given_as_an_object_is_left_alone_and_needed_again(tmp
     released = flowdro.tune((x, y), epsilon=3, model=model, candidates=1, **options)
     assert torch.equal(model[0].weight, before)
     assert released.privacy["intercept_corrected"]
-    assert (released.predict(x).astype(int) == y.numpy()).mean() > 0.9
+    assert (released.predict(x) == y.numpy()).mean() > 0.9
     released.save(tmp_path / "model")
     with pytest.raises(flowdro.InputError, match="network of your own"):
         flowdro.load_release(tmp_path / "model")

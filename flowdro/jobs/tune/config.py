@@ -1,16 +1,15 @@
 """The settings of `flowdro tune`, and all that can be checked before torch is imported."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from flowdro.base.checks import check_positive
 from flowdro.base.errors import InputError
-from flowdro.base.files import digest
-from flowdro.datamodules.core.options import DataSource
+from flowdro.jobs.pareto.config import ParetoConfig
 from flowdro.jobs.pareto.training_config import PrivateTrainingConfig
 from flowdro.runs.folder import RunFolder
-from flowdro.settings.job_config import CONTENTS
+from flowdro.settings.stored import StoredSettings
 
 MOST_CANDIDATES = 1000
 
@@ -69,11 +68,6 @@ class TuneConfig(PrivateTrainingConfig):
     privacy: DeltaConfig = field(default_factory=DeltaConfig)
 
     @property
-    def source(self) -> DataSource:
-        """The settings that decide the data. Its held-out part is the public `val_data`."""
-        return replace(super().source, test_data=self.val_data)
-
-    @property
     def destination(self) -> Path:
         return Path(self.out or "").expanduser()
 
@@ -96,10 +90,9 @@ class TuneConfig(PrivateTrainingConfig):
             raise InputError(
                 f"--space.{key} has no meaning here, as ε sets the noise. Leave it out."
             )
-        try:
-            self.check_training()
-        except InputError as error:
-            raise InputError(str(error).replace("test_data", "val_data")) from None
+        self.check_training()
+        if self.val_data is not None and self._is_private(self.val_data):
+            raise InputError("--val_data is the private data or overlaps it. Give public rows.")
         if self.max_samples is not None and not self.source.is_built_in:
             raise InputError(
                 "one added row would change most of the rows that --max_samples draws, which ε "
@@ -110,16 +103,22 @@ class TuneConfig(PrivateTrainingConfig):
 
     def files(self) -> dict[str, Path]:
         """The user's data, weights and schema, by key."""
-        return {key.replace("test_", "val_"): path for key, path in super().files().items()}
+        public = {"val_data": Path(self.val_data).expanduser()} if self.val_data else {}
+        return super().files() | public
+
+    def _is_private(self, name: str) -> bool:
+        """By the path alone. If contents were compared, one row would decide a refusal."""
+        path, data = (Path(each or "").expanduser().resolve() for each in (name, self.data))
+        overlaps = path.is_relative_to(data) or data.is_relative_to(path)
+        return overlaps and not self.source.is_built_in
 
     def _check_front(self, search: RunFolder) -> None:
         if search.record["job"] != "pareto":
             raise InputError(
                 f"{search.path} is no search. Give --front a folder of flowdro pareto."
             )
-        searched = {str(search.record["identity"].get(key)) for key in ("data", "test_data")}
-        private = self.files().get("data")
-        if private and any(each.startswith(CONTENTS + digest(private)[:16]) for each in searched):
+        searched = StoredSettings.of(search, ParetoConfig).config(ParetoConfig)
+        if any(name and self._is_private(name) for name in (searched.data, searched.test_data)):
             raise InputError(
                 f"the search in {search.path} read these same rows, so its front is not public. "
                 "Search on public or made-up data of the same size, or leave out --front."

@@ -3,6 +3,7 @@
 Nothing is printed, logged or timed on the way.
 """
 
+import warnings
 from pathlib import Path
 
 from flowdro.api.tune import tune
@@ -25,7 +26,8 @@ def work(config: TuneConfig) -> None:
     out = config.destination.resolve()
     make_writable(next(filter(Path.exists, [out, *out.parents])), "Choose another --out.")
     with progress_of(config) as store:
-        released = tune(**arguments(config), store=store)
+        with warnings.catch_warnings(action="ignore"):  # The summary has them.
+            released = tune(**arguments(config), store=store)
         ledger.add("tune", config.destination, released.privacy)
         own_code.remember(config.model)
         released.save(config.destination, config.overwrite)

@@ -6,7 +6,6 @@ from flowdro.jobs.release.ledger import Ledger
 from flowdro.jobs.tune.config import TuneConfig
 from flowdro.privacy.release.statement import estimate_in_words
 from flowdro.privacy.tuning.measures import MEASURES
-from flowdro.privacy.tuning.report import quality_notes
 from flowdro.reporting.summary import Summary
 
 
@@ -14,7 +13,6 @@ def summary(config: TuneConfig) -> Summary:
     """The guarantee, the estimated error, and whatever speaks against the model."""
     out = config.destination
     privacy = storage.RELEASE.read_json(out / "privacy.json")
-    classes = storage.RELEASE.read_json(out / "preprocessing.json")["classes"]
     units = {"row": "rows", "person": "people"}[privacy["unit"]]
     headline = (
         f"Trained a model on {privacy['n']:,} {units} at a total ε of "
@@ -22,7 +20,7 @@ def summary(config: TuneConfig) -> Summary:
         f"{privacy['unit']}. Its {MEASURES[privacy['metric']].name} is about "
         f"{estimate_in_words(privacy)}."
     )
-    notes = [*quality_notes(privacy, classes)]
+    notes = [*privacy["warnings"]]
     groups = {k: e for k, e in privacy["group_epsilons"].items() if e is not None}
     if groups:
         costs = ", ".join(f"{rounded_up(epsilon)} with {k} rows" for k, epsilon in groups.items())

@@ -265,7 +265,7 @@ def _preprocessing(inputs: Mapping[str, Any], declared: Declared) -> dict[str, A
     }
     return {
         **inputs,
-        "classes": schema.classes,
+        "classes": schema.declared,
         "label": schema.quantity and asdict(schema.quantity),
         "columns": [asdict(feature) for feature in schema.features],
         "reading": inputs["reading"] | reading,

@@ -2,9 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ from flowdro.base.yaml_files import Limits
 from flowdro.privacy.inputs.cells import category_key, cell_of, class_key, codes
 from flowdro.privacy.inputs.preprocessing import Feature, OneHot, Scaled
 
+# A label outside its range is clamped to just beyond ±1, so that such labels can be counted.
+BEYOND = 1.001
+
 
 @dataclass(frozen=True)
 class PublicSchema:
@@ -27,17 +31,22 @@ class PublicSchema:
     Attributes:
         classes: The values of the label, or None if it is a quantity.
         quantity: For such a label, its range.
+        declared: The classes as they were declared, which may be numbers or truth values.
     """
 
     classes: list[str] | None
     quantity: Scaled | None
     features: list[Feature]
+    declared: list[Any] | None = None
 
     def labels(self, cells: Sequence[str], decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
         """Class indices, or quantities from −1 to 1; and which cells hold a label at all."""
         if self.quantity is not None:
             values = self.quantity.read(cells, decimal)
-            return self.quantity(values)[:, 0], ~np.isnan(values)
+            low, high = self.quantity.limits or (-math.inf, math.inf)
+            y = self.quantity(values)[:, 0]
+            y[(values < low) | (values > high)] *= BEYOND
+            return y, ~np.isnan(values)
         values = codes(cells, self.classes or (), class_key)
         return np.nan_to_num(values).astype(np.int64), ~np.isnan(values)
 
@@ -47,7 +56,7 @@ def declared_schema(
 ) -> PublicSchema | None:
     """The schema that was given, or its file's; or one of the `classes` alone."""
     if schema is None:
-        return as_schema({"classes": classes}) if classes else None
+        return _with_numbers(as_schema({"classes": classes})) if classes else None
     if classes:
         raise InputError("the schema decides what --loader.classes would. Leave that out.")
     return (
@@ -58,7 +67,7 @@ def declared_schema(
 def read_schema(path: Path) -> PublicSchema:
     """Read a YAML file with the keys of `as_schema`."""
     try:
-        return as_schema(yaml.load(path.read_bytes(), _TextLoader))
+        return _with_numbers(as_schema(yaml.load(path.read_bytes(), _TextLoader)))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
     except yaml.YAMLError as error:
@@ -93,7 +102,17 @@ def as_schema(written: Any) -> PublicSchema:
             "regression give its range under `label`, as in {low: 0, high: 99.5}."
         )
     _check_distinct([class_key(name) for name in classes], "the classes")
-    return PublicSchema(classes, None, features)
+    values = [each.item() if isinstance(each, np.generic) else each for each in written["classes"]]
+    is_plain = {type(value) for value in values} in ({int}, {float}, {bool})
+    return PublicSchema(classes, None, features, values if is_plain else classes)
+
+
+def _with_numbers(schema: PublicSchema) -> PublicSchema:
+    """A file or a flag gives every class as text, though `[0, 1]` declares whole numbers."""
+    names = schema.declared or []
+    if names and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(name), re.ASCII) for name in names):
+        return replace(schema, declared=[int(name) for name in names])
+    return schema
 
 
 def template(columns: Iterable[str]) -> str:

@@ -45,6 +45,7 @@ def statement(privacy: Mapping[str, Any]) -> str:
         f"\n**{opening}**\n",
         "| | |\n| --- | --- |",
         *(f"| {name} | {value} |" for name, value in facts.items()),
+        *_warnings(privacy.get("warnings", ())),
         "\n## What lies outside it\n",
         *(f"- {caveat}" for caveat in caveats),
         *recomputing,
@@ -56,7 +57,16 @@ def estimate_in_words(privacy: Mapping[str, Any]) -> str:
     """The estimated error, with its interval."""
     style = ".4g" if privacy["metric"] == "mae" else ".1%"
     low, high = privacy["estimated_error_interval"]
-    return f"{privacy['estimated_error']:{style}} (95% interval: {low:{style}} to {high:{style}})"
+    figure = f"{privacy['estimated_error']:{style}} (95% interval: {low:{style}} to {high:{style}})"
+    if privacy["metric"] == "mae":
+        return f"{figure}, against labels that are clamped to their declared range"
+    return f"{figure}, on rows with a declared label"
+
+
+def _warnings(warnings: Sequence[str]) -> Iterator[str]:
+    if warnings:
+        yield "\n## Warnings about the model\n"
+        yield from (f"- {warning}" for warning in warnings)
 
 
 def _guarantee(privacy: Mapping[str, Any]) -> str:

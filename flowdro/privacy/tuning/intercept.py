@@ -51,7 +51,7 @@ def quantity_offset(
     # A row adds its residual, which is at most 2, and a count of 1.
     std = noise * math.sqrt(5)
     for done in range(rounds):
-        residuals = y - (outputs[:, 0] + offset).clip(-1, 1)
+        residuals = y.clip(-1, 1) - (outputs[:, 0] + offset).clip(-1, 1)
         total, count = noised(np.array([weights @ residuals, weights.sum()]), std, rng)
         # The first step is nearly exact, so the later ones mostly average its noise away.
         offset += _shrunk(total, std) / max(count, 4 * std) / (done + 1)

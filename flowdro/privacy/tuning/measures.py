@@ -78,9 +78,13 @@ def _margins(logits: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarr
 
 
 def _distances(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A prediction counts as wrong by its distance from the label, as a share of the range."""
-    wrong = np.abs(outputs[:, 0].clip(-1, 1) - y) / 2
-    return np.array([[weights @ wrong, weights @ (1 - wrong)]])
+    """A prediction counts as wrong by its distance from the label, as a share of the range.
+
+    The second row is that of the labels which lay outside the range.
+    """
+    wrong = np.abs(outputs[:, 0].clip(-1, 1) - y.clip(-1, 1)) / 2
+    parts = [weights * (np.abs(y) <= 1), weights * (np.abs(y) > 1)]
+    return np.array([[part @ wrong, part @ (1 - wrong)] for part in parts])
 
 
 def _error_rate(histogram: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """The contents of privacy.json, from a plan and what its mechanisms have released."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,11 @@ def privacy_of(plan: Plan, outcome: Outcome, metric: str, label_range: float) ->
     run = plan.run(FINAL)
     alone = epsilon_of([Noised.of(FINAL, run)], plan.delta, plan.grid)
     error, interval = estimate(MEASURES[metric], outcome.histogram, plan.estimate.noise)
+    labelled = _labelled_share(plan, outcome.histogram)
+    # The model may be wrong on every row whose label could not be read.
+    interval[1] = labelled * interval[1] + 1 - labelled
     return {
+        "warnings": [*_warnings(plan, outcome, metric, labelled, interval[1])],
         "epsilon": plan.epsilon,
         "total_epsilon": plan.epsilon,
         "delta": plan.delta,
@@ -53,36 +57,63 @@ def privacy_of(plan: Plan, outcome: Outcome, metric: str, label_range: float) ->
     }
 
 
-def quality_notes(privacy: Mapping[str, Any], classes: Sequence[str] | None) -> Iterator[str]:
-    """What the noised histogram says against the model. It needs nothing but the release."""
-    histogram, metric = np.array(privacy["held_out_histogram"]), privacy["metric"]
-    noise = privacy["mechanisms"]["held_out"][0]["noise"]
-    expected = privacy["n"] * privacy["held_out"]
-    if histogram.sum() < expected - 4 * (expected + histogram.size * noise**2) ** 0.5:
+def _labelled_share(plan: Plan, histogram: np.ndarray) -> float:
+    """The share of the units that have a label, or 1 if chance explains any shortfall."""
+    expected = plan.n * plan.held_out
+    spread = (expected + histogram.size * plan.estimate.noise**2) ** 0.5
+    return (
+        float(max(histogram.sum() / expected, 0)) if histogram.sum() < expected - 4 * spread else 1
+    )
+
+
+def _warnings(
+    plan: Plan, outcome: Outcome, metric: str, labelled: float, worst: float
+) -> Iterator[str]:
+    """What the noised histogram says against the model. Classes go by number: no user's text."""
+    if labelled < 1:
         yield (
-            f"Only about {max(histogram.sum() / expected, 0):.0%} of the data has a label that "
-            "could be read. flowdro check shows why."
+            f"Only about {labelled:.0%} of the data has a declared label. The estimated error is "
+            "that of those rows, and its interval's upper end counts the others as errors. "
+            "flowdro check shows them."
         )
-    if not privacy["intercept_corrected"]:
+    if not outcome.is_unbiased:
         yield (
             "The intercept was not corrected, which takes the default loss and a bias in the last "
             "layer. So predictions may be biased, most of all against a rare class."
         )
-    if classes is None:
-        return
-    counts = wrong_and_right(histogram).clip(min=0)
+    counts = wrong_and_right(outcome.histogram).clip(min=0)
     sizes = counts.sum(axis=1)
-    blind = {"auc": 0.5, "balanced_accuracy": 1 - 1 / len(classes)}
+    noise = plan.estimate.noise * outcome.histogram.shape[1] ** 0.5
+    if metric == "mae":
+        if sizes[1] > 3 * noise:
+            yield (
+                f"About {sizes[1] / sizes.sum():.0%} of the labels lie outside their range, so the "
+                "real error is larger than the estimate, by any amount. Widen the range."
+            )
+        return
+    blind = {"auc": 0.5, "balanced_accuracy": 1 - 1 / len(sizes)}
     blind["accuracy"] = 1 - sizes.max() / max(sizes.sum(), 1)
-    if privacy["estimated_error_interval"][1] >= blind[metric]:
+    if worst >= blind[metric]:
         yield (
             "The model is not shown to be better than always predicting one class, whose "
             f"{MEASURES[metric].name} is about {blind[metric]:.1%}. flowdro check shows whether "
             "the schema fits the data."
         )
-    for name, (_, right), size in zip(classes, counts, sizes, strict=True):
-        if size > 4 * noise * histogram.shape[1] ** 0.5 and right < _LOW_RECALL * size:
-            yield (
-                f"The model predicts {name!r} for only about {right / size:.0%} of the rows that "
-                "have that class. Use its probabilities, or --metric balanced_accuracy."
-            )
+    rare = sizes < 3 * noise
+    if rare.any():
+        yield (
+            f"Few or no held-out rows have {_numbered(rare)}, on which the estimate says nothing. "
+            "flowdro check shows whether the labels are spelled as declared."
+        )
+    missed = ~rare & (counts[:, 1] < _LOW_RECALL * sizes)
+    if missed.any():
+        yield (
+            f"The model finds only about {counts[missed, 1].sum() / sizes[missed].sum():.0%} of "
+            f"the rows of {_numbered(missed)}. Use its probabilities, or the metric "
+            "balanced_accuracy."
+        )
+
+
+def _numbered(chosen: np.ndarray) -> str:
+    numbers = ", ".join(str(index + 1) for index in np.flatnonzero(chosen))
+    return f"declared class no. {numbers} of {len(chosen)}"

@@ -120,7 +120,7 @@ def test_a_schema_that_clamps_every_value_is_told_from_the_estimate_and_by_check
     flags = ["--data", "t.csv", "--label", "ill", "--schema", "months.yaml"]
     _, said = tuned(cli, *tuning, *flags)
     assert "not shown to be better than always predicting one class" in said
-    assert "predicts 'yes' for only about" in said
+    assert "of the rows of declared class no. 2 of 2" in said
     found = " ".join(cli("check", *flags).out.split())
     assert re.search(r"age clamped 4,000.*not read: 'name'", found)
     assert "not private" in found
@@ -151,6 +151,12 @@ def test_a_table_without_a_schema_gets_a_template_with_no_values(refused, tuning
 )
 def test_bad_input_is_refused(refused, tuning, flags, message):
     assert message in refused(*tuning, *flags, "--out", "model")
+
+
+def test_whether_public_rows_are_refused_goes_by_their_path_alone(cli, refused, tuning, patients):
+    shutil.copy(patients / "patients.csv", "copy.csv")
+    assert cli(*tuning, "--val_data", "copy.csv", "--dry_run").status == 0
+    assert "private data" in refused(*tuning, "--val_data", patients / "patients.csv", "--dry_run")
 
 
 def test_candidates_from_a_public_front(cli, refused, tuning, patients, recomputed, monkeypatch):

@@ -6,7 +6,7 @@ import torch
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.options import LoaderConfig
 from flowdro.privacy.inputs.records import Declared, open_records
-from flowdro.privacy.inputs.schema import as_schema
+from flowdro.privacy.inputs.schema import as_schema, declared_schema
 
 SCHEMA = as_schema(
     {"classes": ["no", "yes"], "columns": {"pay": {"low": 0, "high": 4000}, "town": ["Köln", 7]}}
@@ -49,6 +49,17 @@ def test_a_table_is_read_alike_however_it_was_saved(tmp_path, name, options, loa
     torch.testing.assert_close(samples.x, torch.tensor(EXPECTED))
     assert (samples.y[:3].tolist(), usable.tolist()) == ([1, 0, 0], [True, True, True, False])
     assert (records.count, records.units, records.people.tolist()) == (4, 3, [0, 0, 1, 2])
+
+
+def test_classes_keep_the_type_in_which_they_were_declared(tmp_path):
+    (tmp_path / "schema.yaml").write_text("classes: [0, 1]")
+    for schema, expected in [
+        (tmp_path / "schema.yaml", [0, 1]),
+        ({"classes": np.arange(2)}, [0, 1]),
+        ({"classes": ["0", "1"]}, ["0", "1"]),
+        ({"classes": [False, True]}, [False, True]),
+    ]:
+        assert repr(declared_schema(schema, None).declared) == repr(expected)
 
 
 def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):

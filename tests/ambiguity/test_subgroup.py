@@ -51,6 +51,15 @@ def test_the_figure_is_as_bad_as_that_of_a_large_group_whose_positives_are_all_m
     assert "of the rows where age ≥" in row["description"]
 
 
+def test_a_rule_that_is_too_narrow_is_widened_to_the_group_that_it_names():
+    x, y = people(1500, 0, lambda x: 0.0)
+    in_group = (x["age"] % 4 == 0).to_numpy()
+    x = x.assign(score=x["score"] - 2.5 * in_group, group=np.where(in_group, "b", "a"))
+    x = x.drop(columns="age")
+    real = model(x)[in_group & (y == 1)].mean()
+    assert subgroup(x, y, metric="recall")[1]["value"] <= real + 1e-9
+
+
 def test_a_gap_is_a_feature():
     x, y = people(1500, 1, lambda x: np.where(x.income.isna(), 0.5, 0.05))
     assert subgroup(x, y)[0].tables["subgroup"]["rule"].tolist() == ["income is missing"]

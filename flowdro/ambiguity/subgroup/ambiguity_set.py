@@ -149,10 +149,11 @@ class Subgroup(AmbiguitySet):
 
     @cached_property
     def _worse_rule(self) -> Rule | None:
-        """A rule that holds the share or more, and does worse than the rows that it describes."""
-        large = [rule for rule in self._rules if self._share_under([rule]) >= self.settings.share]
+        """A rule or its beginning that holds the share or more, and does worse than the members."""
+        wider = [each for rule in self._rules for each in rule.beginnings()]
+        large = [rule for rule in wider if self._share_under([rule]) >= self.settings.share]
         falls = [self._fall(rule.holds(self.clean.features)) for rule in large]
-        is_worse = max(falls, default=0) > self._fall(self._members)
+        is_worse = max(falls, default=-math.inf) > self._fall(self._members)
         return large[np.argmax(falls)] if is_worse else None
 
     def _share_under(self, rules: list[Rule], among: np.ndarray | bool = True) -> float:
@@ -162,7 +163,7 @@ class Subgroup(AmbiguitySet):
 
     def _rule_table(self) -> pd.DataFrame:
         rows = []
-        for rule in self._rules:
+        for rule in self._rules if self._worse_rule is None else [self._worse_rule]:
             holds = rule.holds(self.clean.features)
             rows.append(
                 {

@@ -33,6 +33,10 @@ class Rule:
     def holds(self, features: pd.DataFrame) -> np.ndarray:
         return np.all([each.holds(features) for each in self.conditions], axis=0)
 
+    def beginnings(self) -> list["Rule"]:
+        """Its first condition, its first two, and so on up to the whole rule."""
+        return [Rule(self.conditions[: count + 1]) for count in range(len(self.conditions))]
+
     def __str__(self) -> str:
         return " and ".join(each.text for each in self.conditions)
 

@@ -16,12 +16,14 @@ from flowdro.ambiguity.settings import AssessmentSettings
 from flowdro.attacks.candidates import Candidates
 from flowdro.attacks.comparison import Comparison, compare, suitable_methods
 from flowdro.attacks.own import AttackFunction
+from flowdro.attacks.ranks import directions, meetings, stretched
 from flowdro.attacks.registry import COMBINED, EXACT
 from flowdro.attacks.result import AttackResult
 from flowdro.base.text import figure
 from flowdro.bounds.bracket import Bracket
 from flowdro.metrics.objective import is_aimed_at, objective_for
 from flowdro.problem.budget import Budget
+from flowdro.problem.objectives import AttackObjective, Error
 from flowdro.problem.problem import Problem
 from flowdro.problem.shift import Shift
 
@@ -134,15 +136,27 @@ class WassersteinBall(AmbiguitySet):
     @cached_property
     def _aimed_results(self) -> list[AttackResult]:
         """Where the table's attacks have another objective, a search that aims at the metric."""
-        evaluator, (budget, last) = self.evaluator, list(self._comparisons.items())[-1]
         objective = objective_for(self.metric, self.problem, self._clean.answers)
-        if is_aimed_at(evaluator.objective, objective) or not last.attacks:
+        found = [] if is_aimed_at(self.evaluator.objective, objective) else self._search(objective)
+        # A loss of ranks is flat far from the other class, so it misses the long moves.
+        errors = Error(self.problem.target.loss, objective.margin_scale) if self._ranks else None
+        if errors is None or is_aimed_at(self.evaluator.objective, errors):
+            return found
+        return self._search(errors) + found
+
+    @property
+    def _ranks(self) -> bool:
+        return self.metric.reads == "scores" and bool(self.problem.classes)
+
+    def _search(self, objective: AttackObjective) -> list[AttackResult]:
+        budget, last = list(self._comparisons.items())[-1]
+        if not last.attacks:
             return []
-        methods = ["refine"] if evaluator.target.differentiable else []
+        methods = ["refine"] if self.evaluator.target.differentiable else []
         if not methods or "black-box" in last.attacks:
             methods.append("black-box")
         stage = f"{self._stage(budget)}-{objective.name}"
-        aimed = replace(evaluator, objective=objective, stage=stage)
+        aimed = replace(self.evaluator, objective=objective, stage=stage)
         search = compare(aimed, {}, last.distance, self._folder(stage), methods=methods)
         return search.honest_results()
 
@@ -184,7 +198,12 @@ class WassersteinBall(AmbiguitySet):
         results = self._attack_results + ([] if self._solved is None else [self._solved])
         if not self.problem.target.is_per_sample:
             results = []
-        return Candidates(self.metric, self.evaluator.weights, self._clean, results)
+        evaluator, starts = self.evaluator.quiet(), []
+        points = directions(self._aimed_results + results) if self._ranks else None
+        if points is not None:
+            results += stretched(evaluator, points)
+            starts = meetings(evaluator, self._clean, points)
+        return Candidates(self.metric, evaluator.weights, self._clean, results, starts)
 
     @cached_property
     def _clean(self) -> AttackResult:
@@ -195,6 +214,7 @@ class WassersteinBall(AmbiguitySet):
         if comparison.strongest is not None:
             # An attack may pass the radius by a hair, or fill the last of the budget better.
             options = [worst, comparison.results[comparison.strongest]]
+            options += [each for each in self._aimed_results if _fits(each, comparison.distance)]
             worst = replace(max(options, key=self._harm), own_w2=None)
         return worst.timed_as(*self._aimed_results)
 
@@ -244,6 +264,10 @@ class WassersteinBall(AmbiguitySet):
 
     def _folder(self, stage: str) -> Path | None:
         return None if self.settings.folder is None else self.settings.folder / stage
+
+
+def _fits(result: AttackResult, radius: float) -> bool:
+    return not (result.overspends(radius) or result.violations)
 
 
 def _nearest_adversarial(results: Sequence[AttackResult]) -> Tensor:

@@ -1,6 +1,6 @@
 """From the moves that attacks have found for each sample to the worst case within the radius."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -20,6 +20,9 @@ NearestSearch = Callable[[ClassLoss, Tensor, Tensor], Tensor]
 class Candidates:
     """Every feasible move that some results hold, of which each sample may take any one.
 
+    Args:
+        starts: Further moves, which do most harm where many samples take them together.
+
     Attributes:
         results: The clean one, and then each move.
     """
@@ -30,13 +33,14 @@ class Candidates:
         weights: Tensor | None,
         clean: AttackResult,
         results: Iterable[AttackResult],
+        starts: Sequence[AttackResult] = (),
     ) -> None:
         moves = [move for result in results for move in (result, *result.candidates)]
-        usable = [move for move in moves if move.feasible_cost.isfinite().any()]
+        usable = [move for move in moves if move.feasible_cost.isfinite().any()] + [*starts]
         self.results = [clean, *usable]
         costs = [torch.zeros_like(clean.cost), *(move.feasible_cost for move in usable)]
         answers = [result.answers for result in self.results]
-        self.options = Options(metric, answers, torch.stack(costs, dim=1), weights)
+        self.options = Options(metric, answers, torch.stack(costs, dim=1), weights, len(starts))
 
     def worst(self, radius: float) -> AttackResult:
         """The most harmful choice among them, within the radius."""

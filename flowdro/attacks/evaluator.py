@@ -159,7 +159,8 @@ class AttackEvaluator:
             scores = target.scores(moved)
             if isinstance(loss, CrossEntropy):
                 # A threshold changes the decisions, and not the probabilities.
-                answers["loss"] = loss(scores.float(), y.cpu()).to(x.device)
+                losses = loss(scores.float(), y.cpu()).clamp(max=target.greatest_loss)
+                answers["loss"] = losses.to(x.device)
             reads_scores = self.metric.reads in ("scores", "probabilities")
             if reads_scores or scores.shape[1] <= _MOST_SCORED_CLASSES:
                 answers["scores"] = scores

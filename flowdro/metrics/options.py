@@ -31,12 +31,18 @@ class Options:
         answers: Those for all the samples under each move. The first move is to stay.
         costs: The squared distances, shape (n, moves), with infinity where a sample lacks a move.
         weights: Each sample's weight in the metric. It has no part in the cost.
+        starts: From how many of the last moves, taken by all samples, the search also starts.
     """
 
     def __init__(
-        self, metric: Metric, answers: Sequence[Answers], costs: Tensor, weights: Tensor | None
+        self,
+        metric: Metric,
+        answers: Sequence[Answers],
+        costs: Tensor,
+        weights: Tensor | None,
+        starts: int = 0,
     ) -> None:
-        self.metric, self.costs = metric, costs.double()
+        self.metric, self.costs, self._starts = metric, costs.double(), starts
         self._answers = Answers.joined(answers)
         self.weights = torch.ones_like(self.costs[:, 0]) if weights is None else weights.double()
 
@@ -82,6 +88,10 @@ class Options:
         if self.metric.is_separable:
             return shares, allocation
         harm = self.metric.harm(self._value(shares))
+        for other in self._other_allocations:
+            other_shares = solve(other)
+            if (other_harm := self.metric.harm(self._value(other_shares))) > harm:
+                shares, allocation, harm = other_shares, other, other_harm
         for _ in range(_MOST_APPROXIMATIONS):
             next_allocation = Allocation(self.costs, self._harms(shares))
             next_shares = solve(next_allocation)
@@ -96,6 +106,12 @@ class Options:
     @cached_property
     def _first_allocation(self) -> Allocation:
         return Allocation(self.costs, self._harms(self._staying))
+
+    @cached_property
+    def _other_allocations(self) -> list[Allocation]:
+        samples, moves = self.costs.shape
+        starts = [torch.full((samples,), move) for move in range(moves - self._starts, moves)]
+        return [Allocation(self.costs, self._harms(self._as_shares(start))) for start in starts]
 
     @cached_property
     def _staying(self) -> Tensor:

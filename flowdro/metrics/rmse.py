@@ -7,7 +7,7 @@ from flowdro.problem.losses import Loss, RegressionLoss
 
 
 class RMSE(Metric):
-    """The root of the mean squared residual, in the label's own units."""
+    """The root of the mean squared residual over all outputs, in the label's own units."""
 
     label = "RMSE"
     task, reads = "regression", "scores"

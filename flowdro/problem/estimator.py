@@ -75,6 +75,11 @@ class Estimator(TargetModel):
     def final_output(self, x: Tensor) -> Tensor:
         return self._output(x, self.offset, asks_predict=True)
 
+    @property
+    def greatest_loss(self) -> float:
+        """As in scikit-learn, a probability counts as at least the precision of a float."""
+        return -math.log(np.finfo(float).eps) if self.gives_probabilities else math.inf
+
     def scores(self, x: Tensor) -> Tensor:
         return self._scores(self._answers(x))
 

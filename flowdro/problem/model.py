@@ -45,6 +45,11 @@ class TargetModel(ABC):
         return isinstance(self.loss, CrossEntropy)
 
     @property
+    def greatest_loss(self) -> float:
+        """The most that one sample's cross-entropy counts for in a result."""
+        return math.inf
+
+    @property
     def is_per_sample(self) -> bool:
         """Whether each sample has a loss of its own, rather than one that the whole set shares."""
         return True
@@ -145,7 +150,7 @@ class TorchModel(TargetModel):
     outputs: int | None = None
 
     @cached_property
-    def is_per_sample(self) -> bool:  # type: ignore[override]
+    def is_per_sample(self) -> bool:
         return not couples_samples(self.model)
 
     def output(self, x: Tensor) -> Tensor:

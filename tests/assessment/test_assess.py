@@ -15,6 +15,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import flowdro
@@ -308,3 +309,29 @@ def test_the_positive_class_may_be_the_first():
         model, (x, y), radius=0, metric="recall", positive="fraud", threshold=0.1
     )
     assert result.clean == pytest.approx((model.predict_proba(x)[y == "fraud", 0] >= 0.1).mean())
+
+
+@pytest.mark.parametrize("radius", [0.3, 0.6])
+def test_the_worst_auc_is_at_most_that_of_two_classes_that_meet(linear, radius):
+    x, y = two_classes(150, 1)
+    scores, sides = linear.decision_function(x) / np.linalg.norm(linear.coef_), 2 * y - 1
+    met = []
+    for level in np.quantile(scores, np.linspace(0.3, 0.9, 25)):
+        gaps = (sides * (scores - level) + 1e-6).clip(min=0)
+        order = gaps.argsort()
+        paid = order[(gaps[order] ** 2).cumsum() <= len(x) * radius**2]
+        moved = scores.copy()
+        moved[paid] -= (sides * gaps)[paid]
+        met.append(metrics.roc_auc_score(y, moved))
+    found = flowdro.assess(linear, (x, y), radius=radius, metric="auc", shifts="any")
+    assert found.worst <= min(met) + 0.005
+    assert found.worst == pytest.approx(
+        metrics.roc_auc_score(y, linear.decision_function(found.rows))
+    )
+    assert np.sqrt(((found.rows - x) ** 2).sum(axis=1).mean()) <= radius * 1.001
+
+
+def test_a_probability_of_zero_costs_what_it_does_in_scikit_learn():
+    tree, (x, y) = DecisionTreeClassifier().fit(*two_classes(100, 0)), two_classes(60, 1)
+    found = flowdro.assess(tree, (x, y), radius=0.1, shifts="any", steps=2)
+    assert found.table["risk"][0] == pytest.approx(metrics.log_loss(y, tree.predict_proba(x)))

@@ -99,7 +99,9 @@ def test_release_1s_runs_keep_theirs(release_1, later):
     # Its preset has changed, and it does not say which keys came from that.
     search = "runs/pareto-svt-1fa76996"
     assert "space.bound is" in later("flowdro", *release_1["svt"], f"--out={search}").stderr
-    later("flowdro", "pareto", f"--config={search}/config.yaml", f"--out={search}", "--budget=5")
+    keys = [f"--config={search}/config.yaml", f"--out={search}", "--budget=5"]
+    extended = later("flowdro", "pareto", *keys)
+    assert extended.returncode == 0, extended.stderr
     assert len(pd.read_csv(f"{search}/results.csv")) == 5
 
     sweep = Path("inputs/sweep.yaml")

@@ -14,6 +14,7 @@ from flowdro.privacy.pareto.oracles import check_summary
 from flowdro.privacy.pareto.searches.registry import SEARCHES
 from flowdro.settings.job_config import JobConfig
 from flowdro.settings.parsing import changed
+from flowdro.storage.migrations import FORMER_SETTINGS
 
 NO_GUARANTEE = (
     "There is no end-to-end guarantee for a model that is chosen by `flowdro pareto`: the search "
@@ -175,7 +176,11 @@ class ParetoConfig(PrivateTrainingConfig):
 
     def _check_use(self) -> None:
         chosen = self.chosen()
-        for key in (key for key in changed(self) if key in chosen.given + chosen.preset_keys):
+        for key, value in changed(self).items():
+            # A stored config.yaml lists every key, some of them at a former default.
+            is_former = (key, value) in FORMER_SETTINGS["pareto"].items()
+            if is_former or key not in chosen.given + chosen.preset_keys:
+                continue
             users = [name for name, keys in _USED_BY.items() if {key, key.split(".")[0]} & {*keys}]
             if users and self.algorithm not in users:
                 raise InputError(

@@ -66,8 +66,10 @@ def robust_fit(
     if DEFENCES[defence].own_network:
         raise InputError(f"{defence} trains a network of its own, not a copy. Use flowdro defend.")
     check_non_negative(seed=(seed := int(seed)))
+    if not isinstance(model, nn.Module):
+        raise InputError(f"a {type(model).__name__} cannot be trained; give a torch.nn.Module.")
     trainee: nn.Module = model
-    if is_unlabelled(data) and isinstance(model, nn.Module):
+    if is_unlabelled(data):
         (trainee, data), loss = as_labelled(model, data, loss), own_value
 
     runner = FitRunner(choose_device(trainer.accelerator), trainer)

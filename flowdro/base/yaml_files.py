@@ -16,7 +16,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 1_000_000
 
 
-class Limits(yaml.composer.Composer):
+class LimitedComposer(yaml.composer.Composer):
     """A loader's first base, which refuses deep nesting and aliases that multiply the content."""
 
     check_event: Callable[..., bool]
@@ -56,7 +56,7 @@ def _check_limits(values: int, depth: int) -> None:
         raise yaml.YAMLError(f"with its aliases it holds over {MAX_VALUES:,} values. Shorten it.")
 
 
-class _StrictLoader(Limits, yaml.SafeLoader):
+class _StrictLoader(LimitedComposer, yaml.SafeLoader):
     """Refuses a repeated key, of which YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

@@ -102,6 +102,11 @@ class Bracket:
             )
         else:
             yield f"The bound is proved by {CERTIFICATES[self.certification.method].description}."
+        if len(self.metric.classes) > 2 and self.metric.target_classes():
+            yield (
+                f"The bound on the {self.metric.label} is loose: it supposes that a sample which "
+                "can change class takes the most harmful one."
+            )
         if self.population:
             bound = self.metric.scale.written_bound(self.population)
             yield (

@@ -25,7 +25,7 @@ def least_value(slopes: Tensor, low: Tensor, high: Tensor, radii: Tensor) -> Ten
     return (slopes * step).sum(dim=-1) + slack
 
 
-class Options(NamedTuple):
+class Switches(NamedTuple):
     """Along a last axis, the squared distance of each option and what it adds to the function."""
 
     costs: Tensor
@@ -51,7 +51,7 @@ def nearest_crossing(
     low: Tensor,
     high: Tensor,
     steps: Tensor | None = None,
-    options: Mapping[int, Options] | None = None,
+    options: Mapping[int, Switches] | None = None,
 ) -> Crossing:
     """The least ‖δ‖ in the box for which values + ⟨slopes, δ⟩ ≤ 0, from below, by its dual.
 
@@ -63,7 +63,7 @@ def nearest_crossing(
     for at, (costs, changes) in (options or {}).items():
         index = torch.arange(costs.shape[-1])
         is_inside = (low[..., at, None] <= index) & (index <= high[..., at, None])
-        allowed[at] = Options(costs.where(is_inside, math.inf), changes)
+        allowed[at] = Switches(costs.where(is_inside, math.inf), changes)
 
     def minimiser(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The δ that minimises cost + 2 · weight · value, with its cost and value."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowdro.base.errors import UnreadableError
 from flowdro.bounds.base import Certificate
-from flowdro.bounds.half_spaces import Options
+from flowdro.bounds.half_spaces import Switches
 from flowdro.bounds.layers import LayerStack, class_differences
 from flowdro.bounds.whole_crossing import BRANCHES, Functions, nearest_whole_crossing
 from flowdro.models.copying import copied
@@ -61,7 +61,7 @@ class LinearCertificate(Certificate):
         low, high = self._box(x, margins.present)
         steps, options = self.steps.clone(), {}
         for at, choice in margins.choices.items():
-            options[at] = Options(choice.costs, margins.rows @ choice.logits.mT)
+            options[at] = Switches(choice.costs, margins.rows @ choice.logits.mT)
             low[:, at], high[:, at], steps[at] = 0, choice.costs.shape[1] - 1, 1
         lines = Functions(margins.least, margins.rows @ self.model.slopes, steps, options)
         nearest = nearest_whole_crossing(lines, low, high)

@@ -9,22 +9,22 @@ References:
 
 import numpy as np
 
-from flowdro.bounds.tree_reach import Answer, Question
+from flowdro.bounds.tree_reach import Question, Reply
 
 # The work of a level, and of each pair of a box and a leaf in each column; and the most in all.
 _LEVEL_WORK, _PAIR_WORK, _MOST_WORK = 3e-4, 8e-9, 0.25
 
 
-def search_boxes(question: Question, cap: float, limit: float) -> Answer:
+def search_boxes(question: Question, cap: float, limit: float) -> Reply:
     """Split all open boxes at once, level by level, until none is left or the work is spent."""
     if question.needed <= 0:
-        return Answer(0.0, None, 0.0, is_final=True)
+        return Reply(0.0, None, 0.0, is_final=True)
     if not len(question.gains):
-        return Answer(cap, None, 0.0, is_final=True)
+        return Reply(cap, None, 0.0, is_final=True)
     limit, leaves = min(limit, _MOST_WORK), len(question.gains)
     work = _PAIR_WORK * leaves * len(question.cells)
     if work > limit:
-        return Answer(0.0, None, 0.0, is_final=False)
+        return Reply(0.0, None, 0.0, is_final=False)
 
     boxes, best = _Boxes(question), None
     # Whether a leaf meets a box is a product of matrices, which is much quicker for each cell.
@@ -33,7 +33,7 @@ def search_boxes(question: Question, cap: float, limit: float) -> Answer:
         points, costs = boxes.cheapest_points()
         totals = costs.sum(axis=1)
         if work + box_work * len(points) > limit:
-            return Answer(min(totals.min(), cap), best, work, is_final=False)
+            return Reply(min(totals.min(), cap), best, work, is_final=False)
         work += _LEVEL_WORK + box_work * len(points)
 
         # By box, column and leaf: whether the box's point lies outside the leaf.
@@ -52,7 +52,7 @@ def search_boxes(question: Question, cap: float, limit: float) -> Answer:
         is_best = is_affordable & (question.gains == most[:, question.tree])
         excess = np.where(is_best, (most - gains).clip(min=0)[:, question.tree], 0)
         boxes.split(is_open, points[is_open], is_outside[is_open] * excess[is_open, None])
-    return Answer(cap, best, work, is_final=True)
+    return Reply(cap, best, work, is_final=True)
 
 
 class _Boxes:

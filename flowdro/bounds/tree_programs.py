@@ -7,7 +7,7 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from flowdro.bounds.tree_reach import Answer, Question
+from flowdro.bounds.tree_reach import Question, Reply
 
 _OPTIONS: dict[str, str | float] = {
     # With presolve, HiGHS has called feasible programs infeasible, which would certify too much.
@@ -30,7 +30,7 @@ _BUILDING_WORK, _ENTRY_WORK, _PAIR_WORK = 3e-7, 5e-7, 4e-10
 _LEAST_CHECKS = 5
 
 
-def solve_program(question: Question, cap: float, limit: float) -> Answer:
+def solve_program(question: Question, cap: float, limit: float) -> Reply:
     """A variable from 0 to 1 for each leaf and each cell. Whole cells imply whole leaves."""
     leaves, cells = len(question.gains), len(question.cells)
     unit = cap if math.isfinite(cap) else 1.0
@@ -39,7 +39,7 @@ def solve_program(question: Question, cap: float, limit: float) -> Answer:
     work = _BUILDING_WORK * matrix.nnz
     check_work = matrix.nnz * (_ENTRY_WORK + _PAIR_WORK * matrix.shape[0])
     if _LEAST_CHECKS * check_work > limit:
-        return Answer(0.0, None, work, is_final=False)
+        return Reply(0.0, None, work, is_final=False)
 
     program = highspy.HighsLp()
     program.num_row_, program.num_col_ = matrix.shape
@@ -54,14 +54,14 @@ def solve_program(question: Question, cap: float, limit: float) -> Answer:
     status, info, statuses = solver.getModelStatus(), solver.getInfo(), highspy.HighsModelStatus
     work += checks * check_work
     if status == statuses.kInfeasible:
-        return Answer(cap, None, work, is_final=True)
+        return Reply(cap, None, work, is_final=True)
     if status not in (statuses.kOptimal, statuses.kInterrupt):
-        return Answer(0.0, None, work, is_final=False)
+        return Reply(0.0, None, work, is_final=False)
     chosen = None
     if info.primal_solution_status == highspy.kSolutionStatusFeasible:
         chosen = np.flatnonzero(np.array(solver.getSolution().col_value)[leaves:] > 0.5)
     bound = unit * float(np.clip(np.nan_to_num(info.mip_dual_bound) - 1e-6, 0, cap / unit))
-    return Answer(bound, chosen, work, is_final=status == statuses.kOptimal)
+    return Reply(bound, chosen, work, is_final=status == statuses.kOptimal)
 
 
 def _constraints(

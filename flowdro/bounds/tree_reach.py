@@ -43,7 +43,7 @@ class Question(NamedTuple):
     needed: float
 
 
-class Answer(NamedTuple):
+class Reply(NamedTuple):
     """A lower `bound` on the least cost, and the places of the best `cells` below the cap, if any.
 
     Attributes:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowdro.bounds.half_spaces import Crossing, Options, nearest_crossing
+from flowdro.bounds.half_spaces import Crossing, Switches, nearest_crossing
 
 # How many boxes of a sample may be split, and the share of the distance that may stay unproved.
 BRANCHES, _TOLERANCE = 24, 1e-3
@@ -24,13 +24,13 @@ class Functions(NamedTuple):
     values: Tensor
     slopes: Tensor
     steps: Tensor
-    options: dict[int, Options]
+    options: dict[int, Switches]
 
     def crossing(self, samples: Tensor, functions: Tensor, low: Tensor, high: Tensor) -> Crossing:
         """`nearest_crossing` for one function of each of these samples."""
         chosen, steps = (samples, functions), self.steps if self.steps.any() else None
         options = {
-            at: Options(costs[samples], changes[chosen])
+            at: Switches(costs[samples], changes[chosen])
             for at, (costs, changes) in self.options.items()
         }
         return nearest_crossing(self.values[chosen], self.slopes[chosen], low, high, steps, options)
@@ -73,7 +73,7 @@ def nearest_whole_crossing(lines: Functions, low: Tensor, high: Tensor) -> Neare
         1.0
     """
     count, functions = lines.values.shape
-    boxes = _Boxes(lines, functions + 2 * BRANCHES if lines.steps.any() else functions)
+    boxes = _Branches(lines, functions + 2 * BRANCHES if lines.steps.any() else functions)
     samples, own = torch.cartesian_prod(torch.arange(count), torch.arange(functions)).T
     boxes.solve(samples, own, own, low[samples], high[samples])
 
@@ -90,7 +90,7 @@ def nearest_whole_crossing(lines: Functions, low: Tensor, high: Tensor) -> Neare
     return Nearest(boxes.bounds.amin(dim=1), *found, boxes.solved)
 
 
-class _Boxes:
+class _Branches:
     """For each sample, boxes that together hold all that it may reach, in so many `places`.
 
     Attributes:

@@ -68,7 +68,7 @@ _JOBS = [
         "attack",
         "find how bad the model can get when its data shifts",
         preset="digits",
-        options=("radius", "shifts", "metric", "columns", "bounds", "fail_under", "flows"),
+        options=("radius", "shifts", "metric", "columns", "bounds", "fail_under"),
         overlay="reporting.figures.attacks:by_distance",
         caption="Each run's methods against distance. Only runs on the same data and loss compare.",
         keys=("method", "objective", "radius"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -167,7 +167,7 @@ class IntegerInputs(nn.Module):
         return self.model(x.long())
 
 
-def one_output(model: nn.Module, classes: Sequence[str] | None = None) -> nn.Module:
+def one_output(model: Any, classes: Sequence[str] | None = None) -> nn.Module:
     """`model` with its prediction as its only output. What is no model is left to be refused."""
     return TensorOutput(model, classes, must_match=True) if isinstance(model, nn.Module) else model
 
@@ -177,5 +177,5 @@ def unwrapped(model: nn.Module) -> nn.Module:
     while isinstance(
         model, Normalized | TensorOutput | Encoded | InPairs | IntegerInputs | SampleRisk
     ):
-        model = model.model
+        model = cast(nn.Module, model.model)
     return model

@@ -15,7 +15,7 @@ from flowdro.models.reading.links import Leads, Link
 from flowdro.models.reading.wrappers import probability_of
 from flowdro.problem.choices import Choice
 from flowdro.problem.model_parts import ModelParts
-from flowdro.problem.tracing import GREATEST_WHOLE, Trace
+from flowdro.problem.tracing import GREATEST_WHOLE, ColumnTrace
 
 # A sample is float32, so it may lie this share of its value away from the user's own row.
 SAMPLE_ROUNDING = 2.0**-24
@@ -38,8 +38,8 @@ class ModelStructure(ModelParts):
     """The final model's features, as a function of each column that may change."""
 
     @cached_property
-    def trace(self) -> Trace:
-        return Trace(self)
+    def trace(self) -> ColumnTrace:
+        return ColumnTrace(self)
 
     def leads(self, order: list[int], threshold: float | None) -> Leads:
         """How the model decides, in its own order of classes, once all of it has been read.

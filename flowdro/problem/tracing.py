@@ -18,7 +18,7 @@ _LISTED_DISTANCE, _MOST_LISTED = 8.0, 512
 GREATEST_WHOLE = 2**22
 
 
-class Trace:
+class ColumnTrace:
     """Follows the columns through the steps.
 
     Attributes:

@@ -53,7 +53,7 @@ def borderline():
 
 def test_attacks_are_measured_in_float32(gpu, borderline):
     table = flowdro.evaluate(*borderline, radius=0.1, methods=[])
-    assert table["accuracy"].tolist() == [1]
+    assert table.set_index("method").loc["clean", "accuracy"] == 1
     assert torch.backends.cudnn.allow_tf32
 
 

@@ -125,7 +125,8 @@ def test_the_choices_of_a_config_are_those_that_exist():
     assert choices(FlowConfig, "field") == {"auto", *FIELDS}
     assert choices(FlowConfig, "activation") == set(ACTIVATIONS)
     assert choices(EncoderConfig, "kind") == {"none", *CODECS}
-    assert choices(AttackConfig, "objective") == set(OBJECTIVES)
+    named, _ = get_args(get_type_hints(AttackConfig)["objective"])
+    assert set(get_args(named)) == set(OBJECTIVES)
     assert set(MODELS) == {"auto", *NETWORKS}
     assert set(TASK_OF_LOSS) == set(LOSSES)
     assert all(issubclass(kind, Attack) for kind in ATTACKS.values())

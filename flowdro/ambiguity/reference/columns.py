@@ -13,7 +13,7 @@ _LEVEL = 0.01
 _OTHER_UNITS = 8
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
     """One way in which a column differs.
 
     Attributes:
@@ -27,12 +27,14 @@ class Change(NamedTuple):
 
 
 def moved_columns(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
-    """The `Change`s that pass Bonferroni's correction, the greatest first.
+    """The `Difference`s that pass Bonferroni's correction, the greatest first.
 
     Numbers are compared by Kolmogorov and Smirnov's test, and categories and gaps by the χ² test.
     """
     tried = [each for name in before for each in _changes(name, before[name], after[name])]
-    table = pd.DataFrame(tried, columns=Change._fields).astype({"size": float, "p_value": float})
+    table = pd.DataFrame(tried, columns=Difference._fields).astype(
+        {"size": float, "p_value": float}
+    )
     table = table[table["p_value"] * len(table) < _LEVEL]
     return table.sort_values("size", ascending=False, kind="stable").reset_index(drop=True)
 
@@ -60,11 +62,11 @@ def unit_notes(before: pd.DataFrame, after: pd.DataFrame, name: str) -> Iterator
         )
 
 
-def _changes(name: str, before: pd.Series, after: pd.Series) -> Iterator[Change]:
+def _changes(name: str, before: pd.Series, after: pd.Series) -> Iterator[Difference]:
     gaps = before.isna(), after.isna()
     if gaps[0].any() or gaps[1].any():
         old, new = (each.mean() for each in gaps)
-        yield Change(name, f"missing {old:.0%} → {new:.0%}", abs(new - old), _chi_square(*gaps))
+        yield Difference(name, f"missing {old:.0%} → {new:.0%}", abs(new - old), _chi_square(*gaps))
     before, after = before.dropna(), after.dropna()
     if before.empty or after.empty:
         return
@@ -72,7 +74,7 @@ def _changes(name: str, before: pd.Series, after: pd.Series) -> Iterator[Change]
         old, new = (each.value_counts(normalize=True, sort=False) for each in (before, after))
         most = (new - old).idxmax()
         change = f"{most} {old[most]:.0%} → {new[most]:.0%}"
-        yield Change(name, change, (new - old).abs().sum() / 2, _chi_square(before, after))
+        yield Difference(name, change, (new - old).abs().sum() / 2, _chi_square(before, after))
         return
     test = stats.ks_2samp(before, after, method="asymp")
     spreads = [each.std(ddof=0) if each.nunique() > 1 else 0.0 for each in (before, after)]
@@ -80,7 +82,7 @@ def _changes(name: str, before: pd.Series, after: pd.Series) -> Iterator[Change]
         change = f"mean {_from_to(before.mean(), after.mean())}"
     else:
         change = f"spread {_from_to(*spreads)}"
-    yield Change(name, change, test.statistic, test.pvalue)
+    yield Difference(name, change, test.statistic, test.pvalue)
 
 
 def _chi_square(before: pd.Series, after: pd.Series) -> float:

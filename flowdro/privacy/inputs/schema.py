@@ -16,7 +16,7 @@ from flowdro import storage
 from flowdro.base.checks import check_choice
 from flowdro.base.errors import InputError
 from flowdro.base.text import name_key
-from flowdro.base.yaml_files import Limits
+from flowdro.base.yaml_files import LimitedComposer
 from flowdro.privacy.inputs.cells import category_key, cell_of, class_key, codes
 from flowdro.privacy.inputs.preprocessing import Feature, OneHot, Scaled
 
@@ -126,7 +126,7 @@ def template(columns: Iterable[str]) -> str:
     )
 
 
-class _TextLoader(Limits, yaml.BaseLoader):
+class _TextLoader(LimitedComposer, yaml.BaseLoader):
     """Keeps every scalar as text, where YAML would read the category `no` as false."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

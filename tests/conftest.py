@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -67,7 +68,8 @@ def pytest_runtest_setup(item):
 def pytest_runtest_makereport():
     report = yield
     needs_all = os.environ.get("FLOWDRO_TESTS_NEED_ALL")
-    if needs_all and report.skipped and "cuda" not in str(report.longrepr).lower():
+    could_run = not re.search("(?i)cuda|needs scikit-learn", str(report.longrepr))
+    if needs_all and report.skipped and could_run:
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
     return report
 

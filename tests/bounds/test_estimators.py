@@ -141,7 +141,7 @@ def whole_as(step, model):
 
 def with_own_categories(kind, **options):
     if "categorical_features" not in inspect.signature(kind).parameters:
-        pytest.skip("trees split categories from scikit-learn 1.10 on")
+        pytest.skip("needs scikit-learn 1.10")
     return kind(categorical_features=["kind"], max_depth=4, random_state=0, **options)
 
 

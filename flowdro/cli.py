@@ -162,7 +162,7 @@ def _flags(arguments: Sequence[str], command: Command, keys: dict[str, Any]) -> 
             continue
         key, value = flag.groups()
         check_choice("key", key, keys)
-        if value is None and keys[key] is bool:
+        if value is None and keys[key] in (bool, bool | None):
             value = rest.pop(0).lower() if rest and rest[0].lower() in ("true", "false") else "true"
         elif value is None:
             if not rest or rest[0].startswith("--"):

@@ -39,7 +39,7 @@ SHORT_RUNS = {
 
 
 def peer_costs(evaluator: AttackEvaluator, name: str, steps: int, **options: float) -> Tensor:
-    """Each sample's squared distance to the mistake that the peer finds."""
+    """Each sample's squared distance to the adversarial example that the peer finds."""
     target = evaluator.target
     model = foolbox.PyTorchModel(target.model, bounds=(0, 1), device=target.device)
 

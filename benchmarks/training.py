@@ -107,7 +107,7 @@ def main() -> None:
         "memory added over data added", (large[1] - small[1]) / (large[2] - small[2]), most=1.25
     )
 
-    problem = prepare(preset("mnist", QUICK) if quick else CONFIG, FitRunner(device)).problem
+    problem = prepare(preset("mnist", QUICK) if quick else CONFIG, FitRunner(device))
     problem, config = (
         replace(problem, val=drawn(problem.val, 64)),
         replace(CONFIG.flow, steps=steps),

@@ -184,6 +184,8 @@ def shortening(name, flags):
     settings = short(name)
     if "--loader.image_size" in flags:
         settings["loader.image_size"] = 32
+    if "--metric" in flags:
+        del settings["evaluation.samples"]
     if "--fail_under" in flags:
         settings["fail_under"] = 0
     if name == "pareto":

@@ -22,38 +22,44 @@ def load_model(spec: str, args: dict[str, Any], weights: Path | None) -> nn.Modu
     if not isinstance(model, nn.Module):
         raise InputError(f"{spec} returned {type(model).__name__}. Return a torch.nn.Module.")
     if weights is not None:
+        _check_hyperparameters(model, spec, args, weights)
         load_weights(model, weights)
     return model
 
 
 def load_trained_model(spec: str, args: dict[str, Any], weights: Path | None) -> nn.Module:
-    """`load_model`, with the hyperparameters that a Lightning checkpoint has saved under `args`.
-
-    Weights often fit a network that was built otherwise, as with another activation.
-    """
-    saved = {} if weights is None else read_hyperparameters(weights)
+    """`load_model`, with the hyperparameters that a Lightning checkpoint has saved under `args`."""
     factory = resolve(spec)
-    if isinstance(factory, type) and hasattr(factory, "save_hyperparameters"):
-        saved = {name: value for name, value in saved.items() if _takes(factory, name)}
-        for name in sorted(saved.keys() - args.keys()):
-            if not is_plain(saved[name]):
-                raise InputError(
-                    f"{weights} has saved the hyperparameter {name!r} as an object, and no weights "
-                    "file may run code. Set it by --model_args, or name a function that builds "
-                    "the model as it was trained."
-                )
-        return load_model(spec, saved | args, weights)
-    model = load_model(spec, args, weights)
-    for name, value in getattr(model, "hparams", {}).items():
+    is_lightning = isinstance(factory, type) and hasattr(factory, "save_hyperparameters")
+    if weights is None or not is_lightning:
+        return load_model(spec, args, weights)
+    saved = read_hyperparameters(weights)
+    saved = {name: value for name, value in saved.items() if _takes(factory, name)}
+    for name in sorted(saved.keys() - args.keys()):
+        if not is_plain(saved[name]):
+            raise InputError(
+                f"{weights} has saved the hyperparameter {name!r} as an object, and no weights "
+                "file may run code. Set it by --model_args, or name a function that builds "
+                "the model as it was trained."
+            )
+    return load_model(spec, saved | args, weights)
+
+
+def _check_hyperparameters(
+    model: nn.Module, spec: str, args: dict[str, Any], weights: Path
+) -> None:
+    """Weights often fit a network that was built otherwise, as with another activation."""
+    built = {key: value for key, value in getattr(model, "hparams", {}).items() if key not in args}
+    saved = read_hyperparameters(weights) if built else {}
+    for name, value in built.items():
         if name in saved and is_plain(saved[name]) and is_plain(value) and saved[name] != value:
             raise InputError(
                 f"{weights} was trained with {name}={saved[name]!r}, and {spec} builds the model "
-                f"with {value!r}. Build it as it was trained, or name its class in --model."
+                f"with {value!r}. Build it as it was trained, or set that by --model_args."
             )
-    return model
 
 
-def _takes(factory: type, name: str) -> bool:
+def _takes(factory: Any, name: str) -> bool:
     """Whether its constructor takes this argument. Lightning's own entries start with `_`."""
     parameters = inspect.signature(factory).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import flowdro
 from flowdro.base.errors import InputError
 from flowdro.models.loading.user import load_model, load_trained_model
 
@@ -90,3 +91,10 @@ def test_a_checkpoint_is_built_with_its_hyperparameters_under_the_users(source):
 def test_hyperparameters_that_cannot_be_honoured_are_refused(source, name, activation, message):
     with pytest.raises(InputError, match=message):
         load_trained_model(f"{source}:{name}", {}, checkpoint(activation=activation))
+
+
+def test_private_training_refuses_a_checkpoint_of_a_network_that_was_built_otherwise(source):
+    x, y = torch.rand(40, 3), torch.arange(40) % 2
+    keys = {"model": f"{source}:Tuned", "weights": checkpoint(activation="Tanh")}
+    with pytest.raises(InputError, match="was trained with activation='Tanh'"):
+        flowdro.tune((x, y), epsilon=3, loader={"classes": [0, 1]}, **keys)

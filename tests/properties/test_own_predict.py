@@ -19,8 +19,8 @@ from .drawn_models import draw_model
 from .drawn_tables import draw_table, pick
 
 SEEDS = [*range(*map(int, os.environ.get("FLOWDRO_DRAWS", "0:18").split(":")))]
-# An array with gaps, and accented categories for XGBoost.
-SEEDS += [] if "FLOWDRO_DRAWS" in os.environ else [40, 235]
+# An array with gaps, accented categories for XGBoost, and an ensemble that scales in place.
+SEEDS += [] if "FLOWDRO_DRAWS" in os.environ else [40, 235, 3787]
 FILES = {
     "csv": (lambda frame, path: frame.to_csv(path, index=False), pd.read_csv),
     "tsv": (lambda frame, path: frame.to_csv(path, index=False, sep="\t"), pd.read_table),

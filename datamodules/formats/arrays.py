@@ -12,6 +12,7 @@ from torch import Tensor
 from flowdro.base.errors import InputError
 from flowdro.datamodules.core.batches import Keys, check_finite
 from flowdro.datamodules.core.labels import Labels, find_labels, listed, tidy
+from flowdro.datamodules.core.layout import layout_of_shape
 from flowdro.datamodules.core.options import DataSource
 from flowdro.datamodules.core.origins import extremes, rounding_notes
 from flowdro.datamodules.core.partition import three_ways
@@ -30,7 +31,6 @@ from flowdro.datamodules.formats.npz import (
 )
 
 AS_THEY_ARE = "If they are no images, --loader.layout plain keeps them without an axis of channels."
-_CHANNEL_COUNTS = (1, 3, 4)
 # Bytes reach about 90 times as far as normalised pixels, and 255 times as far as plain ones.
 _OTHER_UNITS_RATIO = 40
 
@@ -284,12 +284,4 @@ def _usual_layout(inputs: Inputs) -> str:
     row = inputs.shape
     if len(row) == 2 and (inputs.found.within(PIXELS) or inputs.looks_like_bytes):
         return "channels_first"
-    if len(row) != 3:
-        return "plain"
-    first, last = row[0] in _CHANNEL_COUNTS, row[2] in _CHANNEL_COUNTS
-    if first == last:
-        raise InputError(
-            f"the samples of {inputs.array} have shape {row}, which does not show where the "
-            "channels are. Set --loader.layout to channels_first, channels_last or plain."
-        )
-    return "channels_first" if first else "channels_last"
+    return layout_of_shape(row, f"the samples of {inputs.array}")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from flowdro.base.errors import InputError
+from flowdro.datamodules.core.layout import layout_of_shape
 from flowdro.privacy.inputs.cells import cell_of, to_number
 from flowdro.privacy.inputs.schema import PublicSchema
 
-_CHANNEL_COUNTS = (1, 3, 4)
 _BITS = {"False": "0", "True": "1"}
 
 
@@ -71,12 +71,4 @@ def array_labels(values: np.ndarray, schema: PublicSchema) -> tuple[np.ndarray, 
 
 
 def _usual_layout(row: tuple[int, ...]) -> str:
-    if len(row) != 3:
-        return "channels_first" if len(row) == 2 else "plain"
-    first, last = row[0] in _CHANNEL_COUNTS, row[2] in _CHANNEL_COUNTS
-    if first == last:
-        raise InputError(
-            f"the samples have shape {row}, which does not show where the channels are. "
-            "Set --loader.layout to channels_first, channels_last or plain."
-        )
-    return "channels_first" if first else "channels_last"
+    return "channels_first" if len(row) == 2 else layout_of_shape(row, "the samples")
